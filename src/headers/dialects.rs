@@ -1,0 +1,84 @@
+//! The words that providers use, as tables. Supporting a new provider is usually one row here.
+
+use std::time::Duration;
+
+/// The part of a quota that a header or parameter states.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Field {
+    Limit,
+    Remaining,
+    Used,
+    Reset,
+    /// A reset that is preferred when a response has both.
+    ResetAfter,
+    /// A reset that is used only when a response has no other.
+    ResetTime,
+    Window,
+    Policy,
+    Bucket,
+    Unit,
+}
+
+/// What one word of a header name, or of a parameter name, means.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Word {
+    Field(Field),
+    /// A window, whose length is unknown if it follows the calendar.
+    Window(Option<Duration>),
+    /// The value is in milliseconds.
+    Milliseconds,
+    /// Whose quota it is. That tells quotas apart but is not their unit.
+    Owner,
+    /// The header announces a limit that is not enforced.
+    Preview,
+    Filler,
+}
+
+const fn seconds(count: u64) -> Word {
+    Word::Window(Some(Duration::from_secs(count)))
+}
+
+pub(super) fn word(word: &str) -> Option<Word> {
+    Some(match word {
+        "limit" | "lim" | "max" | "total" | "quota" | "allowed" => Word::Field(Field::Limit),
+        "remaining" | "rem" | "remain" | "left" | "available" => Word::Field(Field::Remaining),
+        "used" | "usage" | "count" | "observed" | "current" | "consumed" => Word::Field(Field::Used),
+        "reset" | "resets" | "expiry" => Word::Field(Field::Reset),
+        "after" | "resetafter" => Word::Field(Field::ResetAfter),
+        "resettime" => Word::Field(Field::ResetTime),
+        "window" | "period" | "renewalperiod" | "interval" | "duration" => Word::Field(Field::Window),
+        "policy" => Word::Field(Field::Policy),
+        "resource" | "bucket" | "name" => Word::Field(Field::Bucket),
+        "second" | "seconds" | "secondly" | "sec" | "s" => seconds(1),
+        "minute" | "minutes" | "minutely" | "min" | "m" => seconds(60),
+        "hour" | "hours" | "hourly" | "hr" | "h" => seconds(3_600),
+        "day" | "days" | "daily" | "d" => seconds(86_400),
+        "week" | "weeks" | "weekly" => seconds(604_800),
+        "month" | "months" | "monthly" | "year" | "yearly" => Word::Window(None),
+        "milliseconds" | "millis" | "ms" => Word::Milliseconds,
+        "user" | "client" | "app" | "application" | "global" | "ip" | "key" | "org" | "organization"
+        | "account" | "project" | "tenant" | "team" | "method" | "endpoint" | "route" | "burst"
+        | "sustained" | "short" | "long" | "read" | "write" => Word::Owner,
+        "beta" => Word::Preview,
+        "x" | "per" | "in" | "at" | "time" | "api" | "" => Word::Filler,
+        _ => return None,
+    })
+}
+
+/// The one-letter parameters of the IETF fields. `w` is the reset where `a` is the remaining count.
+pub(super) fn parameter(key: &str) -> Option<Field> {
+    Some(match key {
+        "q" => Field::Limit,
+        "r" | "a" => Field::Remaining,
+        "t" => Field::Reset,
+        "w" => Field::Window,
+        "qu" => Field::Unit,
+        _ => return None,
+    })
+}
+
+/// Spellings of "rate limit" in a header name. What precedes one names the provider or owner.
+pub(super) const MARKERS: &[&str] = &["ratelimit", "rate-limit", "rate_limit", "call-limit"];
+
+/// `Retry-After` in milliseconds, which beats the standard header when positive.
+pub(super) const RETRY_AFTER_MS: &[&str] = &["retry-after-ms", "x-ms-retry-after-ms"];

@@ -1,0 +1,152 @@
+//! Reads a header's value, in whichever shape it has, into draft quotas.
+
+use std::time::Duration;
+
+use super::{
+    dialects::{self, Field},
+    draft::{Draft, Drafts},
+    name::{self, Name},
+    value::{self, Moment},
+};
+use crate::id::{Id, Unit};
+
+pub(super) fn read(name: &Name, text: &str, drafts: &mut Drafts) {
+    match name.field {
+        _ if text.is_empty() => {}
+        Some(Field::Bucket) => drafts.bucket = Some(Id::of(text)),
+        Some(field @ (Field::Reset | Field::ResetAfter | Field::ResetTime)) if !name.milliseconds => {
+            for moment in value::moments(text) {
+                if let Some(draft) = drafts.next_without(name, field) {
+                    draft.set_reset(field, moment);
+                }
+            }
+        }
+        _ => value::split(text, b',').for_each(|member| read_member(name, member, drafts)),
+    }
+}
+
+fn read_member(name: &Name, member: &str, drafts: &mut Drafts) {
+    let head = value::bare(member);
+    if head.starts_with(|first: char| first.is_ascii_digit() || first == '-') && !member.starts_with('"') {
+        read_figure(name, head, member, drafts);
+    } else if name.field.is_none() && !member.starts_with('"') && head.contains(['=', ':']) {
+        read_pairs(name, member, drafts);
+    } else if matches!(name.field, None | Some(Field::Policy)) && member.contains(';') {
+        read_named(name, head, member, drafts);
+    } else if let Some(field) = name.field {
+        drafts.next_without(name, field); // Junk keeps its position in a list.
+    }
+}
+
+/// `100`, `100;w=60`, `100:60` (count and window) or `32/40` (used of limit).
+fn read_figure(name: &Name, head: &str, member: &str, drafts: &mut Drafts) {
+    let field = match name.field {
+        Some(field) => field,
+        // `X-Rate-Limit` and `X-RateLimit-Daily` are limits; `X-RateLimit-Cost` is not.
+        None if name.unit == Unit::REQUESTS => Field::Limit,
+        None => return,
+    };
+    let mut stated = Draft::new(name);
+    if let Some((used, limit)) = head.split_once('/') {
+        set(&mut stated, if field == Field::Limit { Field::Used } else { field }, used.trim_ascii(), false);
+        set(&mut stated, Field::Limit, limit.trim_ascii(), false);
+    } else if let Some((count, window)) = head.split_once(':') {
+        set(&mut stated, field, count.trim_ascii(), false);
+        set(&mut stated, Field::Window, window.trim_ascii(), false);
+    } else {
+        set(&mut stated, field, head, name.milliseconds);
+    }
+    let mut has_parameters = false;
+    for (key, text) in parameters(member).flatten() {
+        if let Some(field @ (Field::Window | Field::Unit)) = parameter(key) {
+            has_parameters |= set(&mut stated, field, text, false);
+        }
+    }
+    if field == Field::Policy || (field == Field::Limit && has_parameters) {
+        drafts.add_policy(stated);
+    } else if let Some(draft) = drafts.next_without(name, field) {
+        draft.fill_from(&stated);
+    }
+}
+
+/// `limit=100`, `total=30; remaining=29` or `user-hour-lim:3600;user-hour-rem:3598`.
+fn read_pairs(name: &Name, member: &str, drafts: &mut Drafts) {
+    for (key, text) in value::split(member, b';').filter_map(pair) {
+        let Some(key) = value::lower_case(key) else { continue };
+        let Some(inner) = name::read_parameter(&key) else { continue };
+        let Some(field) = inner.field else { continue };
+        // Here the header's own words name an endpoint, not a unit.
+        let name =
+            Name { family: name.family.and_id(inner.family), window: inner.window.or(name.window), ..inner };
+        if let Some(draft) = drafts.next_without(&name, field) {
+            set(draft, field, text, inner.milliseconds);
+        }
+    }
+}
+
+/// `"api";r=50;t=30` or `"api";q=100;w=60`, which join by name. A malformed member is dropped whole.
+fn read_named(name: &Name, head: &str, member: &str, drafts: &mut Drafts) {
+    let is_policy = name.field.is_some();
+    let mut stated = Draft::new(&Name { family: name.family.and(head), ..*name });
+    stated.bucket = Some(Id::of(head));
+    for pair in parameters(member) {
+        let Some((key, text)) = pair else { return };
+        let field = match parameter(key) {
+            Some(Field::Window) if !is_policy && stated.reset.is_none() => Field::Reset,
+            Some(field) => field,
+            None => continue,
+        };
+        if !set(&mut stated, field, text, false) || text.starts_with('-') {
+            return;
+        }
+    }
+    if if is_policy { stated.limit.is_some() } else { stated.remaining.is_some() } {
+        drafts.add_named(stated);
+    }
+}
+
+/// The parameters after a member's head. A flag has an empty value; `None` is not a parameter at all.
+fn parameters(member: &str) -> impl Iterator<Item = Option<(&str, &str)>> {
+    let items = value::split(member, b';').skip(1).filter(|item| !item.is_empty());
+    items.map(|item| (!item.starts_with('"')).then(|| pair(item).unwrap_or((item, ""))))
+}
+
+fn pair(item: &str) -> Option<(&str, &str)> {
+    item.split_once(['=', ':']).map(|(key, text)| (key.trim_ascii(), value::bare(text)))
+}
+
+fn parameter(key: &str) -> Option<Field> {
+    let key = value::lower_case(key)?;
+    dialects::parameter(&key).or_else(|| name::read_parameter(&key)?.field)
+}
+
+/// Returns whether the value was well-formed.
+fn set(draft: &mut Draft, field: Field, text: &str, milliseconds: bool) -> bool {
+    let store = |slot: &mut Option<i64>| {
+        *slot = value::count(text);
+        slot.is_some()
+    };
+    match field {
+        Field::Limit | Field::Policy => store(&mut draft.limit),
+        Field::Remaining => store(&mut draft.remaining),
+        Field::Used => store(&mut draft.used),
+        Field::Reset | Field::ResetAfter | Field::ResetTime => {
+            let moment = match value::moment(text) {
+                Some(Moment::In(wait)) if milliseconds => Some(Moment::In(wait / 1_000)),
+                moment => moment,
+            };
+            draft.set_reset(field, moment);
+            moment.is_some()
+        }
+        Field::Window => {
+            let window = if milliseconds { value::milliseconds(text) } else { value::span(text) };
+            draft.window = window.filter(|window| *window > Duration::ZERO).or(draft.window);
+            window.is_some()
+        }
+        Field::Unit => {
+            draft.unit = Unit::new(text);
+            true
+        }
+        Field::Bucket => true,
+    }
+}

@@ -1,0 +1,82 @@
+//! Short names, and the hashes that stand for them in plain-data state.
+
+use arrayvec::ArrayString;
+
+/// A hash of a name that ignores letter case.
+///
+/// It is the same in every process and release (FNV-1a), because stores keep it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) struct Id(u32);
+
+impl Id {
+    pub(crate) const EMPTY: Id = Id(0x811c_9dc5);
+    const PRIME: u32 = 0x0100_0193;
+
+    pub(crate) const fn of(name: &str) -> Id {
+        Id::EMPTY.and(name)
+    }
+
+    pub(crate) const fn and(self, name: &str) -> Id {
+        let (bytes, mut hash, mut at) = (name.as_bytes(), self.0, 0);
+        while at < bytes.len() {
+            hash = (hash ^ bytes[at].to_ascii_lowercase() as u32).wrapping_mul(Id::PRIME);
+            at += 1;
+        }
+        Id(hash)
+    }
+
+    pub(crate) const fn and_number(self, number: u64) -> Id {
+        let low = (self.0 ^ number as u32).wrapping_mul(Id::PRIME).rotate_left(15);
+        Id((low ^ (number >> 32) as u32).wrapping_mul(Id::PRIME))
+    }
+
+    pub(crate) const fn and_id(self, other: Id) -> Id {
+        self.and_number(other.0 as u64)
+    }
+}
+
+/// What a quota counts, in one spelling: lower case, words joined by `-`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) struct Unit {
+    id: Id,
+    /// Empty for requests, so that the usual unit is a constant.
+    name: ArrayString<{ Unit::MAX_LEN }>,
+}
+
+impl Unit {
+    /// Longer names are cut for display; they still differ by their hash.
+    const MAX_LEN: usize = 32;
+    pub(crate) const REQUESTS: Unit = Unit { id: Id::of("requests"), name: ArrayString::new_const() };
+    pub(crate) const CONCURRENT: Id = Id::of("concurrent-requests");
+
+    pub(crate) fn new(name: &str) -> Unit {
+        Unit::from_words(name.split(['-', '_', ' ']).filter(|word| !word.is_empty()))
+    }
+
+    pub(crate) fn from_words<'a>(words: impl IntoIterator<Item = &'a str>) -> Unit {
+        let (mut id, mut name) = (Id::EMPTY, ArrayString::new());
+        for word in words {
+            for part in [if name.is_empty() { "" } else { "-" }, word] {
+                id = id.and(part);
+                for letter in part.chars() {
+                    let _cut = name.try_push(letter.to_ascii_lowercase());
+                }
+            }
+        }
+        match name.as_str() {
+            "" | "req" | "reqs" | "request" | "requests" | "call" | "calls" => Unit::REQUESTS,
+            "concurrent" | "concurrency" => Unit::new("concurrent-requests"),
+            _ => Unit { id, name },
+        }
+    }
+
+    pub(crate) fn id(&self) -> Id {
+        self.id
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        if self.name.is_empty() { "requests" } else { &self.name }
+    }
+}

@@ -78,7 +78,6 @@ pub(crate) fn parse_lazily(status: StatusCode, headers: &HeaderMap, now: impl Fn
     }
     signals.retry_after = retry_after_ms.or(signals.retry_after);
     if !signals.cached {
-        signals.bucket = drafts.bucket;
         drafts.finish(&mut signals.quotas, from_now);
     }
     signals.refusal = match status {

@@ -16,8 +16,6 @@ pub struct Signals {
     pub(crate) quotas: Quotas,
     /// The response came from a cache.
     pub(crate) cached: bool,
-    /// The bucket that the response names for all its quotas.
-    pub(crate) bucket: Option<Id>,
     /// `Date` as a Unix time, if an absolute time was read against it.
     pub(crate) date: Option<Duration>,
 }

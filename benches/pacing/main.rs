@@ -1,0 +1,71 @@
+//! Refusals, lost calls and time against simulated servers, on virtual time.
+//!
+//! `cargo bench --bench pacing [-- NAME]`. A name runs only the grids that contain it, and lists their worst jobs.
+//! `-- chart` draws `docs/pacing.svg`.
+
+mod chart;
+#[path = "../../tests/sim/mod.rs"]
+mod sim;
+
+use sim::{Client, Scenario, Summary, grids};
+
+type Grid = (&'static str, fn() -> Vec<Scenario>);
+
+const GRIDS: &[Grid] = &[
+    ("stated budget", grids::stated),
+    ("every answer 2 to 4 s", grids::all_answers_slow),
+    ("counted midway", grids::counted_midway),
+    ("sliding counter", grids::sliding_counter),
+    ("answers of 30 to 60 s", grids::very_slow_answers),
+    ("stranger on the key", grids::stranger),
+    ("lagging counter", grids::lagging_counter),
+    ("no reset", grids::no_reset),
+    ("token costs", grids::tokens),
+    ("no budget stated", grids::unstated),
+    ("first burst of 1,000", grids::first_burst),
+    ("idle hour", grids::idle_hour),
+    ("2% random refusals", grids::random_refusals),
+    ("2% random, no limit", grids::only_random_refusals),
+];
+
+fn main() -> std::io::Result<()> {
+    let only = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
+    if only.as_deref() == Some("chart") {
+        return std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/pacing.svg"), chart::draw());
+    }
+    println!("| Grid | Client | Jobs | Calls | Refused | Most in a job | Lost | Median time | Worst time |");
+    println!("|-|-|-:|-:|-:|-:|-:|-:|-:|");
+    for (name, grid) in GRIDS.iter().filter(|(name, _)| only.as_ref().is_none_or(|only| name.contains(only))) {
+        if only.is_some() {
+            let [paced] = Summary::of(&grid(), [Client::Paced]);
+            print_row(name, "tower-pace", &paced);
+            print_worst(paced);
+        } else {
+            let [paced, plain] = Summary::of(&grid(), [Client::Paced, Client::RetryAfterOnly]);
+            print_row(name, "tower-pace", &paced);
+            print_row("", "Retry-After only", &plain);
+        }
+    }
+    Ok(())
+}
+
+fn print_row(grid: &str, client: &str, summary: &Summary) {
+    let Summary { calls, refused, lost, jobs } = summary;
+    let most = jobs.iter().map(|(_, refused, _)| *refused).max().unwrap_or(0);
+    let (share, median, worst) = (summary.refused_percent(), summary.median(), summary.worst());
+    println!("| {grid} | {client} | {} | {calls} | {refused} ({share:.2}%) | {most} | {lost} | {median:.3} | {worst:.3} |", jobs.len());
+}
+
+fn print_worst(Summary { mut jobs, .. }: Summary) {
+    let print = |jobs: &[(f64, u64, Scenario)]| {
+        for (time, refused, job) in jobs.iter().rev().take(12) {
+            let Scenario { algorithm, dialect, limit, window, callers, answers, seed, .. } = job;
+            println!("  time {time:.3}, {refused} refused: {algorithm:?} {dialect:?} {limit}/{window:?}, {callers} callers, {answers:?}, seed {seed}");
+        }
+    };
+    print(&jobs);
+    jobs.retain(|(_, refused, _)| *refused > 0);
+    jobs.sort_by_key(|(_, refused, job)| refused * 10_000 / job.calls);
+    println!();
+    print(&jobs);
+}

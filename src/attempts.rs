@@ -1,0 +1,173 @@
+//! One call from its first attempt to its last: what it costs, what its responses mean, and whether it goes again.
+
+use std::{
+    borrow::Cow,
+    sync::{Arc, atomic::Ordering},
+    time::SystemTime,
+};
+
+use http::StatusCode;
+
+use crate::{
+    Cost, Error, MaxWait, Outcome, Policy, Priority, RateLimitLayer, Request, RequestView, Response, ResponseView,
+    Verdict,
+    gate::{Host, Place, Setback},
+    headers,
+    id::Id,
+    message::sealed::Target,
+    name,
+    pace::{Answer, AnswerKind, Call, History},
+};
+
+const DEFAULT_MAX_ATTEMPTS: u32 = 8;
+
+#[derive(Debug)]
+pub(crate) struct Attempts {
+    pub place: Place,
+    sent: u32,
+    /// Attempts left, the one in flight included.
+    left: u32,
+    /// The request's URI names its host, so a last hop elsewhere is a redirect and not a base URI added beneath.
+    is_absolute: bool,
+}
+
+impl Attempts {
+    pub fn new(layer: &RateLimitLayer, request: &RequestView<'_>) -> Result<Attempts, Error> {
+        let host = layer.shared.gate.host_for(&host_name(request, &layer.shared.default_host), request)?;
+        let policy = &*host.policy;
+        let cost = request.extension::<Cost>().or(layer.cost.as_deref()).cloned();
+        let first_segment = || Id::of(request.path().split('/').find(|segment| !segment.is_empty()).unwrap_or(""));
+        let call = Call {
+            route: policy.route.as_ref().and_then(|route| route(request)).unwrap_or_else(first_segment),
+            bulk: *request.extension().unwrap_or(&layer.priority) == Priority::Bulk,
+            costs: cost.or_else(|| policy.cost.as_ref()?(request)).map(|cost| cost.0).unwrap_or_default(),
+            history: History::default(),
+        };
+        let max_wait = request.extension().map(|MaxWait(max_wait)| *max_wait).or(policy.max_wait);
+        let left = policy.max_attempts.unwrap_or(DEFAULT_MAX_ATTEMPTS);
+        let is_absolute = !request.target.authority.is_empty();
+        Ok(Attempts { place: Place::new(host, call, max_wait), sent: 0, left, is_absolute })
+    }
+
+    /// A copy of the request that is about to leave, if another attempt may follow.
+    pub fn spare<R: Request>(&self, layer: &RateLimitLayer, request: &R) -> Option<R> {
+        (self.left > 1).then(|| request.copy(&layer.shared.replay)).flatten()
+    }
+
+    /// Learns from a response. Returns whether to send `spare`; if not, the response is ready for the caller.
+    pub fn on_response<R: Request, T: Response>(&mut self, layer: &RateLimitLayer, response: &mut T, spare: Option<&R>) -> bool {
+        self.sent += 1;
+        let other = response.last_hop().and_then(|hop| self.other_host(layer, hop, spare));
+        let host = other.as_ref().unwrap_or(&self.place.host);
+        let answer = read(&response.view(), &host.policy, self.left == 1);
+        let setback = match &other {
+            Some(other) => self.place.on_answer_from(other, &answer),
+            None => self.place.on_answer(&answer),
+        };
+        if let Some(setback) = setback {
+            self.report(layer, other.as_ref(), response.view().status, setback);
+            let is_safe = |spare: &R| self.is_safe_to_resend(&spare.view(), response.last_hop(), answer.kind);
+            if let Some(wait) = setback.retry_in.filter(|_| self.left > 1 && spare.is_none_or(is_safe)) {
+                let host = &*self.place.host.name;
+                if spare.is_some_and(R::take_over) {
+                    tracing::debug!(host, reason = "refusal", duration = ?wait, attempt = self.sent + 1, "retry");
+                    self.prepare_retry(setback);
+                    return true;
+                }
+                warn_of_lost_body(layer, host);
+            }
+        }
+        if setback.is_some() || self.sent > 1 || !self.place.waited.is_zero() {
+            let outcome = Outcome { attempts: self.sent, waited: self.place.waited, rate_limited: setback.is_some() };
+            response.extensions_mut().insert(outcome);
+        }
+        false
+    }
+
+    /// The host that answered, if a redirect beneath the layer led away from ours.
+    fn other_host<R: Request>(&self, layer: &RateLimitLayer, hop: Target<'_>, spare: Option<&R>) -> Option<Arc<Host>> {
+        let name = name::normalize(hop.scheme, hop.authority);
+        if !self.is_absolute || name.is_empty() || *name == *self.place.host.name {
+            return None;
+        }
+        let gate = &layer.shared.gate;
+        spare.map_or_else(|| gate.host(&name), |request| gate.host_for(&name, &request.view())).ok()
+    }
+
+    /// After a redirect, the refusal is of a later hop: the first may well have been carried out.
+    fn is_safe_to_resend(&self, request: &RequestView<'_>, last_hop: Option<Target<'_>>, kind: AnswerKind) -> bool {
+        let asked = request.target;
+        let was_redirected = last_hop.is_some_and(|hop| match self.is_absolute {
+            true => {
+                (hop.scheme, hop.path, hop.query) != (asked.scheme, asked.path, asked.query)
+                    || name::normalize(hop.scheme, hop.authority) != *self.place.host.name
+            }
+            false => !hop.path.ends_with(asked.path) || hop.query != asked.query,
+        });
+        let was_not_carried_out = kind != AnswerKind::Unavailable || self.place.host.policy.retry_writes_on_503;
+        request.is_idempotent() || was_not_carried_out && !was_redirected
+    }
+
+    fn prepare_retry(&mut self, setback: Setback) {
+        let is_unbounded = self.place.host.policy.max_attempts.is_none() && self.place.is_patient();
+        self.left -= u32::from(!(is_unbounded && setback.refusal.is_outage));
+        self.place.back_off(setback.refusal.own_backoff);
+    }
+
+    fn report(&self, layer: &RateLimitLayer, other: Option<&Arc<Host>>, status: StatusCode, setback: Setback) {
+        let (host, reason) = (&*other.unwrap_or(&self.place.host).name, status.as_str());
+        let duration = setback.retry_in.or(setback.refusal.hold).unwrap_or_default();
+        tracing::debug!(host, reason, ?duration, attempt = self.sent, "refusal");
+        if let Some(duration) = setback.refusal.hold {
+            tracing::info!(host, reason, ?duration, "hold");
+            layer.shared.gate.keeper.iter().for_each(|keeper| keeper.on_hold());
+        }
+    }
+}
+
+fn host_name<'a>(request: &RequestView<'a>, default: &'a str) -> Cow<'a, str> {
+    let Target { scheme, authority, .. } = request.target;
+    let from_header = || request.headers().get(http::header::HOST)?.to_str().ok();
+    let name = match authority {
+        "" => name::from_typed(from_header().unwrap_or("")),
+        authority => name::normalize(scheme, authority),
+    };
+    if name.is_empty() { Cow::Borrowed(default) } else { name }
+}
+
+fn read(response: &ResponseView<'_>, policy: &Policy, is_last_attempt: bool) -> Answer {
+    let status = response.status;
+    let mut signals = headers::parse_lazily(status, response.headers, SystemTime::now);
+    let verdict = policy.classify.as_ref().and_then(|classify| classify(response));
+    let kind = match verdict.or_else(|| response.extension().copied()) {
+        Some(Verdict::Refused) => AnswerKind::Refused,
+        Some(Verdict::RefusedFor(wait)) => {
+            signals.retry_after = signals.retry_after.filter(|stated| !stated.is_zero()).or(Some(wait));
+            AnswerKind::Refused
+        }
+        Some(Verdict::Unavailable) => AnswerKind::Unavailable,
+        None if signals.is_refusal() => {
+            let names_empty_bucket = signals.quotas().iter().any(|quota| quota.is_empty() && quota.bucket.is_some());
+            match status {
+                StatusCode::SERVICE_UNAVAILABLE => AnswerKind::Unavailable,
+                StatusCode::FORBIDDEN if names_empty_bucket && signals.retry_after.is_none() => AnswerKind::BucketEmpty,
+                _ => AnswerKind::Refused,
+            }
+        }
+        _ if status.is_server_error() => AnswerKind::ServerError,
+        _ if status.is_success() => AnswerKind::Success,
+        _ => AnswerKind::Other,
+    };
+    Answer { jitter: if kind.is_refusal() { fastrand::f64() } else { 0.0 }, kind, signals, is_last_attempt }
+}
+
+fn warn_of_lost_body(layer: &RateLimitLayer, host: &str) {
+    if !layer.shared.warned_of_body.swap(true, Ordering::Relaxed) {
+        tracing::warn!(
+            host,
+            reason = "body",
+            "a refused call was not retried because its body cannot be sent again; wrap a stream in \
+             `tower_pace::body::Recorded` with a large enough cap, or give the builder `replay_with`"
+        );
+    }
+}

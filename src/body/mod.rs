@@ -1,0 +1,12 @@
+//! Adapters for bodies that the layer cannot handle alone.
+//!
+//! - [`Recorded`] makes a streaming request body fit for a retry.
+//! - [`ErrorBodyLayer`] finds refusals that only a response's body tells.
+
+mod error_body;
+mod recorded;
+
+pub use self::{
+    error_body::{ErrorBody, ErrorBodyFuture, ErrorBodyLayer, Peeked},
+    recorded::Recorded,
+};

@@ -1,0 +1,137 @@
+//! Setting a layer up.
+
+use std::{fmt, sync::Arc};
+
+use crate::{
+    ConfigError, Policy, Priority, RateLimitLayer,
+    gate::{Gate, Keeper},
+    layer::Shared,
+    name,
+    policy::{self, Policies},
+    replay::Replay,
+};
+
+/// Sets up a [`RateLimitLayer`].
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_pace::{Pacing, Policy, RateLimitLayer};
+///
+/// let layer = RateLimitLayer::builder()
+///     .policy(Policy::new().max_wait(Duration::from_secs(60)))
+///     .host("api.example.com", Policy::new().limit(900, Duration::from_secs(60)))
+///     .host("*.example.org", Policy::crawler().pacing(Pacing::Even))
+///     .build();
+/// ```
+#[must_use]
+pub struct Builder {
+    policy: Policy,
+    hosts: Vec<(String, Policy)>,
+    default_host: Option<String>,
+    max_idle_hosts: usize,
+    replay: Replay,
+    keeper: Option<Arc<dyn Keeper>>,
+}
+
+impl Builder {
+    /// The policy of hosts that are not named.
+    pub fn policy(mut self, policy: Policy) -> Builder {
+        self.policy = policy;
+        self
+    }
+
+    /// The policy of one host, such as `api.example.com` or `localhost:8080`, or of every host beneath a
+    /// domain, such as `*.example.org`.
+    ///
+    /// An exact name beats a wildcard, and a longer wildcard a shorter. A wildcard without a port matches every
+    /// port. Each host that it matches has a budget of its own.
+    pub fn host(mut self, host: impl AsRef<str>, policy: Policy) -> Builder {
+        self.hosts.push((host.as_ref().to_owned(), policy));
+        self
+    }
+
+    /// The host of requests with a relative URI and no `Host` header, as SDKs make them.
+    pub fn default_host(mut self, host: impl AsRef<str>) -> Builder {
+        self.default_host = Some(host.as_ref().to_owned());
+        self
+    }
+
+    /// About how many idle hosts are remembered; those used longest ago go first. The default is 32,768.
+    ///
+    /// A host with calls, a hold or a spent budget is not idle, and is never forgotten.
+    pub fn max_idle_hosts(mut self, hosts: usize) -> Builder {
+        self.max_idle_hosts = hosts;
+        self
+    }
+
+    /// Teaches the layer to copy bodies of type `B` for a retry. `None` means that this one cannot be copied.
+    ///
+    /// `Full<Bytes>`, `Empty<Bytes>`, `String`, `()`, `Bytes`, `Vec<u8>`, `&'static str`,
+    /// [`Recorded`](crate::body::Recorded) and reqwest's bodies are known already. Others are sent once.
+    ///
+    /// ```
+    /// #[derive(Clone)]
+    /// struct Json(String);
+    ///
+    /// let layer = tower_pace::RateLimitLayer::builder().replay_with(|body: &Json| Some(body.clone())).build();
+    /// ```
+    pub fn replay_with<B: 'static>(mut self, copy: impl Fn(&B) -> Option<B> + Send + Sync + 'static) -> Builder {
+        self.replay.add(Box::new(copy));
+        self
+    }
+
+    /// Keeps the state in a file or in Redis as well.
+    #[cfg(any(feature = "file", feature = "redis"))]
+    pub fn store(mut self, store: impl crate::Store) -> Builder {
+        self.keeper = Some(store.into_keeper().0);
+        self
+    }
+
+    /// Makes the layer.
+    ///
+    /// # Panics
+    ///
+    /// On a bad setting. Use [`try_build`](Builder::try_build) for settings that come from outside the program.
+    #[track_caller]
+    pub fn build(self) -> RateLimitLayer {
+        match self.try_build() {
+            Ok(layer) => layer,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// Makes the layer.
+    ///
+    /// # Errors
+    ///
+    /// If a host is not a host name or a setting cannot work. The message names it.
+    pub fn try_build(self) -> Result<RateLimitLayer, ConfigError> {
+        let default_host = self.default_host.map_or(Ok(name::UNNAMED.into()), |host| policy::pattern(&host))?;
+        if default_host.contains('*') {
+            return Err(ConfigError::new("the default host must be one host, not a wildcard"));
+        }
+        let gate = Arc::new(Gate::new(Policies::new(self.policy, self.hosts)?, self.max_idle_hosts, self.keeper));
+        gate.keeper.iter().for_each(|keeper| keeper.clone().on_start(&gate));
+        let shared = Shared { gate, replay: self.replay, default_host, warned_of_body: false.into() };
+        Ok(RateLimitLayer { shared: Arc::new(shared), priority: Priority::Normal, cost: None })
+    }
+}
+
+impl Default for Builder {
+    fn default() -> Builder {
+        Builder {
+            policy: Policy::new(),
+            hosts: Vec::new(),
+            default_host: None,
+            max_idle_hosts: 32_768,
+            replay: Replay::default(),
+            keeper: None,
+        }
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("policy", &self.policy).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,115 @@
+//! What a caller attaches to a request, and what the layer attaches to a response.
+
+use std::time::Duration;
+
+use crate::{id::Unit, pace::Costs};
+
+/// A request extension that says whether anyone is waiting for the call.
+///
+/// ```
+/// let mut request = http::Request::new(());
+/// request.extensions_mut().insert(tower_pace::Priority::Bulk);
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Priority {
+    /// May spend the whole budget.
+    #[default]
+    Normal,
+    /// Yields to normal calls, leaves them a [reserve](crate::Policy::bulk_reserve) of each quota, and sits
+    /// out long holds instead of failing.
+    Bulk,
+}
+
+/// A request extension that says what the call draws from quotas of each unit.
+///
+/// A unit that is not named is charged its recent average, and `requests` one.
+///
+/// ```
+/// use tower_pace::Cost;
+///
+/// let mut request = http::Request::new(());
+/// request.extensions_mut().insert(Cost::new("input-tokens", 1_200).and("output-tokens", 300));
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cost(pub(crate) Costs);
+
+impl Cost {
+    /// `amount` of `unit`, as the host's headers name it. Letter case does not matter, and `_` equals `-`.
+    pub fn new(unit: impl AsRef<str>, amount: u64) -> Cost {
+        Cost(Costs::new()).and(unit, amount)
+    }
+
+    /// Adds an amount of another unit, or replaces that of the same one.
+    #[must_use]
+    pub fn and(mut self, unit: impl AsRef<str>, amount: u64) -> Cost {
+        let unit = Unit::new(unit.as_ref()).id();
+        self.0.retain(|(known, _)| *known != unit);
+        self.0.push((unit, amount));
+        self
+    }
+}
+
+/// A request extension that replaces the policy's [`max_wait`](crate::Policy::max_wait) for one call.
+///
+/// ```
+/// let mut request = http::Request::new(());
+/// request.extensions_mut().insert(tower_pace::MaxWait::new(std::time::Duration::ZERO));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MaxWait(pub(crate) Duration);
+
+impl MaxWait {
+    /// Zero means "now or not at all".
+    pub fn new(max_wait: Duration) -> MaxWait {
+        MaxWait(max_wait)
+    }
+}
+
+/// What a response means for pacing, where its status and headers do not tell.
+///
+/// Return one from [`Policy::classify`](crate::Policy::classify), or put one in the extensions of a response
+/// beneath the layer, as [`ErrorBodyLayer`](crate::body::ErrorBodyLayer) does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Hand it to the caller: no hold and no retry. This also suits a 429 that waiting will not cure.
+    Final,
+    /// The call was not carried out: hold the host and retry, as for a 429.
+    Refused,
+    /// The same, with this wait where the response has no `Retry-After`.
+    RefusedFor(Duration),
+    /// The call may have been carried out: hold the host and retry it if idempotent, as for a 503.
+    Unavailable,
+}
+
+/// The extension on a response that was delayed, retried or refused. Other responses have none.
+///
+/// ```
+/// fn was_rate_limited(response: &http::Response<()>) -> bool {
+///     response.extensions().get::<tower_pace::Outcome>().is_some_and(|outcome| outcome.is_rate_limited())
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub(crate) attempts: u32,
+    pub(crate) waited: Duration,
+    pub(crate) rate_limited: bool,
+}
+
+impl Outcome {
+    /// How many times the request was sent.
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// The time spent waiting in the layer, over all attempts.
+    pub fn waited(&self) -> Duration {
+        self.waited
+    }
+
+    /// Whether this response is itself a refusal, which the layer will not retry.
+    pub fn is_rate_limited(&self) -> bool {
+        self.rate_limited
+    }
+}

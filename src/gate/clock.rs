@@ -1,0 +1,35 @@
+//! The clock that the rules are given.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use tokio::time::Instant;
+
+use crate::pace::Time;
+
+/// Unix time when the layer was made, carried on by Tokio's monotonic clock, which tests can pause.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Clock {
+    instant: Instant,
+    time: Time,
+}
+
+impl Clock {
+    pub fn start() -> Clock {
+        Clock { instant: Instant::now(), time: Clock::wall() }
+    }
+
+    /// The system's clock, which can jump. It is never near [`Time::PAST`], even on a machine with no clock.
+    pub fn wall() -> Time {
+        Time::PAST + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().max(Duration::from_secs(1 << 29))
+    }
+
+    pub fn now(&self) -> Time {
+        self.time + self.instant.elapsed()
+    }
+
+    /// Times over a year off are brought forward; whoever wakes then asks again.
+    pub fn instant(&self, time: Time) -> Instant {
+        let now = self.now();
+        self.instant + (time.min(now + Duration::from_secs(365 * 86_400)) - self.time)
+    }
+}

@@ -1,0 +1,243 @@
+//! One host's state and queue behind a lock, and the steps that change them.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard},
+    task::Waker,
+    time::Duration,
+};
+
+#[cfg(feature = "redis")]
+use super::replica::{Replica, Step};
+use super::{
+    Clock,
+    queue::{Now, Plan, Queue, Wakers},
+};
+use crate::{
+    HoldCovers, Policy, lock,
+    metrics::Metrics,
+    pace::{Answer, Call, Refusal, State, Ticket, Time},
+    policy::Scope,
+};
+
+/// Two readings of one hold can differ by this much, when a store's clock comes between them.
+const SAME_HOLD: Duration = Duration::from_millis(2);
+
+/// A host, or one scope of it.
+#[derive(Debug)]
+pub(crate) struct Host {
+    pub name: Arc<str>,
+    pub scope: Option<Scope>,
+    pub policy: Arc<Policy>,
+    pub clock: Clock,
+    /// The unscoped entry, which keeps the hold that covers every scope.
+    pub(super) parent: Option<Arc<Host>>,
+    pub metrics: Metrics,
+    pub(super) inner: Mutex<Inner>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Inner {
+    pub state: State,
+    pub(super) queue: Queue,
+    /// When the queue needs a new plan, by the local clock.
+    pub(super) next_plan: Time,
+    /// The waiter whose timer is set for that, and the time that it is set for.
+    pub(super) timekeeper: Option<(usize, Time)>,
+    pub(super) next_order: u64,
+    pub(super) last_used: Time,
+    /// Long waits are warned of once a minute.
+    pub(super) next_warning: Time,
+    /// How far the rules' clock is ahead of the local one, in microseconds.
+    pub(super) skew: i64,
+    pub(super) totals: Totals,
+    #[cfg(feature = "redis")]
+    pub(super) replica: Option<Box<Replica>>,
+}
+
+/// This process's own figures.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Totals {
+    pub in_flight: u32,
+    pub sent: u64,
+    pub refused: u64,
+    pub waited: Duration,
+}
+
+impl Inner {
+    pub(super) fn new(now: Time) -> Inner {
+        Inner {
+            state: State::new(fastrand::u32(..)),
+            queue: Queue::default(),
+            next_plan: Time::NEVER,
+            timekeeper: None,
+            next_order: 0,
+            last_used: now,
+            next_warning: Time::PAST,
+            skew: 0,
+            totals: Totals::default(),
+            #[cfg(feature = "redis")]
+            replica: None,
+        }
+    }
+}
+
+/// A locked host. Waiters are woken once the lock is released.
+pub(crate) struct Locked<'a> {
+    pub host: &'a Arc<Host>,
+    pub now: Now,
+    pub inner: MutexGuard<'a, Inner>,
+    // Fields drop in order, so this comes after the guard.
+    pub(super) wakes: WakeOnDrop,
+}
+
+pub(super) struct WakeOnDrop(pub Wakers);
+
+impl Drop for WakeOnDrop {
+    fn drop(&mut self) {
+        while let Some(waker) = self.0.pop() {
+            Waker::wake(waker);
+        }
+    }
+}
+
+impl Host {
+    pub fn lock(self: &Arc<Self>) -> Locked<'_> {
+        let held_until = self.parent.as_ref().map(|parent| parent.lock().held_until());
+        let inner = lock(&self.inner);
+        let now = Now { local: self.clock.now(), skew: inner.skew };
+        let mut locked = Locked { host: self, now, inner, wakes: WakeOnDrop(Wakers::new()) };
+        if let Some(until) = held_until.filter(|until| *until > locked.held_until() + SAME_HOLD) {
+            locked.hold_until(until);
+        }
+        locked
+    }
+
+    /// Whether its holds are the whole host's.
+    pub fn shares_holds(&self) -> bool {
+        self.scope.is_none() || self.policy.hold_covers == HoldCovers::Host
+    }
+}
+
+impl Locked<'_> {
+    /// By the local clock.
+    pub fn held_until(&self) -> Time {
+        self.now.to_local(self.inner.state.held_until())
+    }
+
+    /// By the local clock.
+    pub fn hold_until(&mut self, until: Time) {
+        self.inner.state.hold_until(until.shifted(self.now.skew), self.now.time());
+    }
+
+    /// Whether a store admits calls, so that the state here is only a copy.
+    pub(super) fn is_following(&self) -> bool {
+        #[cfg(feature = "redis")]
+        return self.inner.replica.as_ref().is_some_and(|replica| replica.is_following(&self.host.policy));
+        #[cfg(not(feature = "redis"))]
+        false
+    }
+
+    /// Whether the task that talks to the store has gone, with the runtime that it ran on.
+    pub(super) fn needs_driver(&self) -> bool {
+        #[cfg(feature = "redis")]
+        return self.inner.replica.as_ref().is_some_and(|replica| !replica.is_driven);
+        #[cfg(not(feature = "redis"))]
+        false
+    }
+
+    /// Admits a call that nothing keeps waiting.
+    pub(super) fn try_admit(&mut self, call: &Call) -> Result<Option<Ticket>, crate::pace::Denial> {
+        let (rules, now) = (&self.host.policy.rules, self.now.time());
+        if self.is_following() || !self.inner.state.check(call, rules, now)?.is_over() || self.inner.queue.len() > 0 {
+            return Ok(None);
+        }
+        self.inner.totals.in_flight += 1;
+        Ok(Some(self.inner.state.on_send(call, rules, now)))
+    }
+
+    /// Lets go whoever may, now that something has changed.
+    pub fn dispatch(&mut self) {
+        #[cfg(feature = "redis")]
+        self.wake_replica();
+        if self.inner.queue.len() > 0 && !self.is_following() {
+            let inner = &mut *self.inner;
+            let plan = inner.queue.plan(&mut inner.state, &self.host.policy.rules, self.now, u32::MAX);
+            self.inner.next_plan = plan.next;
+            self.apply(plan);
+            self.keep_time();
+        }
+        self.host.metrics.on_change(self.inner.queue.len(), &self.inner.state);
+    }
+
+    /// Returns the tickets that nobody took.
+    pub(super) fn apply(&mut self, plan: Plan) -> Vec<Ticket> {
+        let inner = &mut *self.inner;
+        inner.totals.in_flight += plan.admitted();
+        let first = self.wakes.0.len();
+        let unclaimed = inner.queue.apply(plan, &mut self.wakes.0);
+        // They are woken from the end, and should run in their order.
+        self.wakes.0[first..].reverse();
+        unclaimed
+    }
+
+    /// Sees to it that some waiter's timer fires in time for the next plan.
+    pub(super) fn keep_time(&mut self) {
+        let inner = &mut *self.inner;
+        let keeper = inner.timekeeper.filter(|(slot, _)| inner.queue.is_waiting(*slot));
+        if keeper.is_some_and(|(_, set_for)| set_for <= inner.next_plan) {
+            return;
+        }
+        let slot = keeper.map(|(slot, _)| slot).or_else(|| inner.queue.last());
+        inner.timekeeper = slot.map(|slot| (slot, inner.next_plan));
+        self.wakes.0.extend(slot.map(|slot| inner.queue.waiter(slot).waker.clone()));
+    }
+
+    pub(super) fn on_no_answer(&mut self, ticket: &Ticket, has_left: bool) {
+        let inner = &mut *self.inner;
+        inner.totals.in_flight -= 1;
+        inner.totals.sent += u64::from(has_left);
+        inner.state.on_no_answer(ticket, has_left, &self.host.policy.rules);
+        #[cfg(feature = "redis")]
+        self.record(|| Step::NoAnswer { ticket: ticket.clone(), has_left });
+    }
+
+    pub(super) fn on_answer(&mut self, call: &Call, ticket: &Ticket, answer: &Answer) -> Option<Refusal> {
+        let (inner, now) = (&mut *self.inner, self.now.time());
+        inner.totals.in_flight -= 1;
+        inner.totals.sent += 1;
+        inner.last_used = self.now.local;
+        let refusal = inner.state.on_answer(call, ticket, answer, &self.host.policy.rules, now);
+        #[cfg(feature = "redis")]
+        self.record(|| Step::Answer { call: call.clone(), ticket: ticket.clone(), answer: answer.clone(), at: now });
+        refusal.inspect(|_| self.on_refusal())
+    }
+
+    /// An answer to a call that another host redirected here, beneath the layer.
+    pub(super) fn on_redirected_answer(&mut self, call: &Call, took: Duration, answer: &Answer) -> Option<Refusal> {
+        let now = self.now.time();
+        self.inner.totals.sent += 1;
+        self.inner.last_used = self.now.local;
+        let refusal = self.inner.state.on_uninvited_answer(call, took, answer, &self.host.policy.rules, now);
+        #[cfg(feature = "redis")]
+        self.record(|| Step::Uninvited { call: call.clone(), took, answer: answer.clone(), at: now });
+        refusal.inspect(|_| self.on_refusal())
+    }
+
+    fn on_refusal(&mut self) {
+        self.inner.totals.refused += 1;
+        self.host.metrics.on_refused();
+        if let Some(parent) = &self.host.parent {
+            let mut parent = parent.lock();
+            parent.hold_until(self.held_until());
+            parent.dispatch();
+        }
+    }
+
+    /// Forgets all that was learned, and lets the queue go.
+    pub(super) fn reset(&mut self) {
+        self.inner.state.reset();
+        #[cfg(feature = "redis")]
+        self.reset_replica();
+        self.dispatch();
+    }
+}

@@ -1,0 +1,125 @@
+//! The table of hosts and their queues: locks, wakers, timers and eviction around the rules in `pace`.
+//!
+//! No task runs in the background. Whoever changes a host plans its queue, and one of the waiters keeps a
+//! timer for the next plan. The others look in now and then, in case that one is no longer polled.
+
+mod clock;
+mod host;
+mod place;
+mod queue;
+#[cfg(feature = "redis")]
+pub(crate) mod replica;
+mod status;
+mod table;
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, Mutex},
+};
+
+pub use self::status::{HostStatus, QuotaStatus};
+pub(crate) use self::{
+    clock::Clock,
+    host::Host,
+    place::{Place, Setback},
+};
+use self::{host::Inner, table::Table};
+use crate::{
+    Error, HoldCovers, RequestView,
+    error::Failure,
+    metrics::Registry,
+    name,
+    policy::{Policies, Scope},
+};
+
+/// What keeps hosts' state outside the process.
+pub(crate) trait Keeper: fmt::Debug + Send + Sync {
+    /// The layer was built.
+    fn on_start(self: Arc<Self>, _gate: &Arc<Gate>) {}
+
+    /// A host is about to enter the table.
+    fn on_new(&self, host: &Arc<Host>);
+
+    /// A host is about to leave it.
+    fn on_evict(&self, _host: &Arc<Host>) {}
+
+    /// A host was reset. Its scopes that are not in the table must be forgotten as well.
+    fn on_reset(&self, _name: &str) {}
+
+    /// A host was held, which should be stored soon.
+    fn on_hold(&self) {}
+
+    /// Stores what has not been stored yet.
+    fn flush(&self, hosts: Vec<Arc<Host>>) -> Flush;
+}
+
+pub(crate) type Flush = std::pin::Pin<Box<dyn Future<Output = std::io::Result<()>> + Send>>;
+
+#[derive(Debug)]
+pub(crate) struct Gate {
+    table: Table,
+    policies: Policies,
+    clock: Clock,
+    metrics: Registry,
+    pub keeper: Option<Arc<dyn Keeper>>,
+}
+
+impl Gate {
+    pub fn new(policies: Policies, max_idle_hosts: usize, keeper: Option<Arc<dyn Keeper>>) -> Gate {
+        Gate { table: Table::new(max_idle_hosts), policies, clock: Clock::start(), metrics: Registry::default(), keeper }
+    }
+
+    /// The host with this name, or the scope of it that the request is in.
+    pub fn host_for(&self, name: &str, request: &RequestView<'_>) -> Result<Arc<Host>, Error> {
+        let host = self.host(name)?;
+        let Some(scope) = host.policy.scope.as_ref().and_then(|scope| scope(request)) else { return Ok(host) };
+        self.table.get_scoped(&host.name, scope).map_or_else(|| self.add(host.name.clone(), Some((scope, host))), Ok)
+    }
+
+    pub fn host(&self, name: &str) -> Result<Arc<Host>, Error> {
+        if name.len() > name::MAX_LEN {
+            return Err(Error::new(name.chars().take(32).collect::<String>().into(), Failure::NameTooLong));
+        }
+        self.table.get(name).map_or_else(|| self.add(name.into(), None), Ok)
+    }
+
+    fn add(&self, name: Arc<str>, scope_of: Option<(Scope, Arc<Host>)>) -> Result<Arc<Host>, Error> {
+        let (policy, (scope, whole)) = (self.policies.of(&name).clone(), scope_of.unzip());
+        let host = Arc::new(Host {
+            parent: whole.filter(|_| policy.hold_covers == HoldCovers::Host),
+            metrics: self.metrics.for_host(&name),
+            inner: Mutex::new(Inner::new(self.clock.now())),
+            clock: self.clock,
+            name: name.clone(),
+            scope,
+            policy,
+        });
+        self.keeper.iter().for_each(|keeper| keeper.on_new(&host));
+        let forget = |host: &Arc<Host>| self.keeper.iter().for_each(|keeper| keeper.on_evict(host));
+        self.table.insert(host, &forget).map_err(|failure| Error::new(name, failure))
+    }
+
+    pub fn hosts(&self) -> Vec<Arc<Host>> {
+        self.table.all()
+    }
+
+    pub fn reset(&self, name: &str) {
+        self.keeper.iter().for_each(|keeper| keeper.on_reset(name));
+        // A store may know a host that this process has not called.
+        let _entry = self.keeper.as_ref().map(|_| self.host(name));
+        self.table.family(name).iter().for_each(|host| host.lock().reset());
+    }
+
+    pub fn status(&self, name: &str) -> Option<HostStatus> {
+        HostStatus::of(&self.table.family(name))
+    }
+
+    pub fn statuses(&self) -> Vec<HostStatus> {
+        let mut families = BTreeMap::<_, Vec<_>>::new();
+        for host in self.table.all() {
+            families.entry(host.name.clone()).or_default().push(host);
+        }
+        families.values().filter_map(|family| HostStatus::of(family)).collect()
+    }
+}

@@ -1,0 +1,269 @@
+//! One call's place at its host: in the queue, admitted, or in flight. Dropping it frees the place.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use tokio::time::Sleep;
+
+use super::{
+    Host,
+    host::Locked,
+    queue::{Blocked, Decision},
+};
+use crate::{
+    Error,
+    error::Failure,
+    pace::{Answer, Call, Reason, Refusal, Ticket, Time},
+};
+
+const LONG_WAIT: Duration = Duration::from_secs(60);
+/// The soonest that a waiter looks whether the queue's timekeeper is still being polled.
+const MIN_LOOK_IN: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(crate) struct Place {
+    pub host: Arc<Host>,
+    call: Call,
+    order: Option<u64>,
+    stage: Stage,
+    max_wait: Option<Duration>,
+    /// Waits that have ended, and when the present one began.
+    pub waited: Duration,
+    waiting_since: Option<Time>,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+#[derive(Debug)]
+enum Stage {
+    Outside,
+    /// Waiting alone, before it queues again.
+    BackingOff(Time),
+    Queued(usize),
+    /// `is_fresh` until time may have passed since the rules said go.
+    Admitted { ticket: Ticket, is_fresh: bool },
+    InFlight(Ticket),
+}
+
+/// What a refusal means for the call.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Setback {
+    pub refusal: Refusal,
+    /// The least wait before a retry, or `None` if that would fail the call.
+    pub retry_in: Option<Duration>,
+}
+
+impl Place {
+    pub fn new(host: Arc<Host>, call: Call, max_wait: Option<Duration>) -> Place {
+        let (waited, waiting_since, timer) = (Duration::ZERO, None, None);
+        Place { host, call, order: None, stage: Stage::Outside, max_wait, waited, waiting_since, timer }
+    }
+
+    pub fn is_patient(&self) -> bool {
+        self.call.bulk || self.host.policy.rules.patient
+    }
+
+    fn wait_left(&self) -> Duration {
+        self.max_wait.map_or(Duration::MAX, |max_wait| max_wait.saturating_sub(self.waited))
+    }
+
+    /// Ready once the rules have admitted the next attempt.
+    pub fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        loop {
+            let wake_at = match self.stage {
+                Stage::Admitted { .. } | Stage::InFlight(_) => return Poll::Ready(Ok(())),
+                Stage::BackingOff(until) if self.host.clock.now() < until => Ok(until),
+                Stage::Outside | Stage::BackingOff(_) => self.arrive(cx),
+                Stage::Queued(slot) => self.look_in(slot, false, cx),
+            };
+            let wake_at = wake_at.map_err(|failure| Error::new(self.host.name.clone(), failure))?;
+            if !matches!(self.stage, Stage::Admitted { .. }) {
+                let deadline = self.host.clock.instant(wake_at);
+                let timer = self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline)));
+                timer.as_mut().reset(deadline);
+                ready!(timer.as_mut().poll(cx));
+            }
+        }
+    }
+
+    /// Returns when to look again, unless the call is admitted.
+    fn arrive(&mut self, cx: &Context<'_>) -> Result<Time, Failure> {
+        let wait_left = self.wait_left();
+        let mut host = self.host.lock();
+        let is_new = self.order.is_none();
+        let order = *self.order.get_or_insert(host.inner.next_order);
+        host.inner.next_order += u64::from(is_new);
+        self.stage = Stage::Outside;
+        if let Some(ticket) = host.try_admit(&self.call).map_err(Failure::Denied)? {
+            self.waited += end_wait(&mut host, &mut self.waiting_since);
+            self.stage = Stage::Admitted { is_fresh: !ticket.is_spaced(), ticket };
+            return Ok(Time::NEVER);
+        }
+        let limit = self.host.policy.max_queued;
+        if is_new && host.inner.queue.len() >= limit {
+            return Err(Failure::QueueFull { limit });
+        }
+        let deadline = *self.waiting_since.get_or_insert(host.now.local) + wait_left;
+        let slot = host.inner.queue.push(self.call.clone(), order, deadline, cx.waker().clone());
+        // The newest arrival keeps time: it will wait the longest, and it is surely being polled.
+        host.inner.timekeeper = Some((slot, Time::PAST));
+        if host.inner.queue.needs_plan(slot) || host.is_following() {
+            host.dispatch();
+        }
+        drop(host);
+        self.stage = Stage::Queued(slot);
+        self.look_in(slot, true, cx)
+    }
+
+    fn look_in(&mut self, slot: usize, has_just_come: bool, cx: &Context<'_>) -> Result<Time, Failure> {
+        let mut host = self.host.lock();
+        let now = host.now.local;
+        if host.inner.queue.is_waiting(slot) && (host.inner.next_plan <= now || host.needs_driver()) {
+            // Whoever finds the plan overdue is being polled, which the timekeeper may not be.
+            host.inner.timekeeper = Some((slot, Time::PAST));
+            host.dispatch();
+        }
+        if !host.inner.queue.is_waiting(slot) {
+            let decision = leave_queue(&mut host, slot);
+            self.waited += end_wait(&mut host, &mut self.waiting_since);
+            (self.stage, self.timer) = (Stage::Outside, None);
+            if let Some(ticket) = decision.transpose()? {
+                self.stage = Stage::Admitted { ticket, is_fresh: false };
+            }
+            return Ok(now);
+        }
+
+        let waited = self.waiting_since.map_or(Duration::ZERO, |since| now - since);
+        let inner = &mut *host.inner;
+        inner.queue.waiter(slot).waker.clone_from(cx.waker());
+        // Each look comes later than the last, so a long queue costs little.
+        let mut wake_at = now + MIN_LOOK_IN.max(waited / 2);
+        if let Some((_, set_for)) = inner.timekeeper.as_mut().filter(|(keeper, _)| *keeper == slot) {
+            *set_for = inner.next_plan;
+            wake_at = wake_at.min(inner.next_plan);
+        }
+        let blocked = inner.queue.blocked(slot).unwrap_or(Blocked { reason: Reason::Queue, until: now, at_least: now });
+        let is_long = waited + (blocked.at_least - now) > LONG_WAIT && inner.next_warning <= now;
+        if is_long {
+            inner.next_warning = now + LONG_WAIT;
+        }
+        drop(host);
+        let (host, reason) = (&*self.host.name, blocked.reason.as_str());
+        let duration = if blocked.until == Time::NEVER { Duration::ZERO } else { blocked.until - now };
+        if is_long {
+            tracing::warn!(host, reason, duration = ?waited + duration, "calls wait for over a minute");
+        }
+        if has_just_come {
+            tracing::debug!(host, reason, ?duration, "wait");
+        }
+        Ok(wake_at)
+    }
+
+    /// The inner service was not ready at once, so the departure needs confirming.
+    pub fn on_delay(&mut self) {
+        if let Stage::Admitted { is_fresh, .. } = &mut self.stage {
+            *is_fresh = false;
+        }
+    }
+
+    /// Returns false if the call must wait for another turn, which it does in its old place.
+    pub fn depart(&mut self) -> bool {
+        let Stage::Admitted { mut ticket, is_fresh } = std::mem::replace(&mut self.stage, Stage::Outside) else {
+            return false;
+        };
+        if !is_fresh {
+            let mut host = self.host.lock();
+            let now = host.now.time();
+            if !host.inner.state.on_departure(&mut ticket, &self.host.policy.rules, now) {
+                host.on_no_answer(&ticket, false);
+                // Its arrival, which follows at once, plans again.
+                host.inner.next_plan = Time::PAST;
+                return false;
+            }
+        }
+        self.host.metrics.on_sent();
+        self.stage = Stage::InFlight(ticket);
+        true
+    }
+
+    /// `None` unless the answer is a refusal.
+    pub fn on_answer(&mut self, answer: &Answer) -> Option<Setback> {
+        let Stage::InFlight(ticket) = &self.stage else { return None };
+        let mut host = self.host.lock();
+        let refusal = host.on_answer(&self.call, ticket, answer);
+        self.stage = Stage::Outside;
+        host.dispatch();
+        let refusal = refusal?;
+        self.call.history = refusal.history;
+        Some(Setback { refusal, retry_in: self.retry_in(&host, refusal) })
+    }
+
+    /// The call was redirected beneath the layer, and `other` gave the answer.
+    pub fn on_answer_from(&mut self, other: &Arc<Host>, answer: &Answer) -> Option<Setback> {
+        let Stage::InFlight(ticket) = &self.stage else { return None };
+        let took = self.host.lock().now.time() - ticket.left;
+        self.on_answer(&Answer::redirect());
+        let mut other = other.lock();
+        let mut refusal = other.on_redirected_answer(&self.call, took, answer);
+        other.dispatch();
+        // The retry will not queue at the other host, so it sits out that hold alone.
+        let refusal = refusal.as_mut()?;
+        refusal.own_backoff = self.retry_in(&other, *refusal).unwrap_or_default();
+        Some(Setback { refusal: *refusal, retry_in: self.retry_in(&other, *refusal) })
+    }
+
+    fn retry_in(&self, host: &Locked<'_>, refusal: Refusal) -> Option<Duration> {
+        let now = host.now.time();
+        let wait = host.inner.state.check(&self.call, &host.host.policy.rules, now).ok()?;
+        Some(refusal.own_backoff.max(wait.at_least - now)).filter(|wait| *wait <= self.wait_left())
+    }
+
+    /// Waits alone for this long before the next attempt queues.
+    pub fn back_off(&mut self, wait: Duration) {
+        if !wait.is_zero() {
+            let now = self.host.clock.now();
+            (self.stage, self.waiting_since) = (Stage::BackingOff(now + wait), Some(now));
+        }
+    }
+}
+
+fn leave_queue(host: &mut Locked<'_>, slot: usize) -> Option<Decision> {
+    let decision = host.inner.queue.remove(slot);
+    if host.inner.timekeeper.is_some_and(|(keeper, _)| keeper == slot) {
+        host.inner.timekeeper = None;
+        host.keep_time();
+    }
+    decision
+}
+
+fn end_wait(host: &mut Locked<'_>, since: &mut Option<Time>) -> Duration {
+    let Some(since) = since.take() else { return Duration::ZERO };
+    let waited = host.now.local - since;
+    host.inner.totals.waited = host.inner.totals.waited.saturating_add(waited);
+    host.host.metrics.on_waited(waited);
+    waited
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        if matches!(self.stage, Stage::Outside | Stage::BackingOff(_)) {
+            return;
+        }
+        let mut host = self.host.lock();
+        match &self.stage {
+            Stage::Outside | Stage::BackingOff(_) => {}
+            Stage::Queued(slot) => {
+                if let Some(Ok(ticket)) = leave_queue(&mut host, *slot) {
+                    host.on_no_answer(&ticket, false);
+                }
+                end_wait(&mut host, &mut self.waiting_since);
+            }
+            Stage::Admitted { ticket, .. } => host.on_no_answer(ticket, false),
+            Stage::InFlight(ticket) => host.on_no_answer(ticket, true),
+        }
+        host.dispatch();
+    }
+}

@@ -1,0 +1,68 @@
+//! The `http` crate's types, which hyper and most SDKs use.
+
+use std::any::Any;
+
+use http::{Extensions, Uri};
+
+use super::{
+    RequestView, ResponseView,
+    sealed::{self, Target},
+};
+use crate::{body::Recorded, replay::Replay};
+
+fn target(uri: &Uri) -> Target<'_> {
+    let authority = uri.authority().map_or("", |authority| authority.as_str());
+    Target { scheme: uri.scheme_str(), authority, path: uri.path(), query: uri.query() }
+}
+
+impl<B: 'static> super::Request for http::Request<B> {}
+
+impl<B: 'static> sealed::Request for http::Request<B> {
+    fn view(&self) -> RequestView<'_> {
+        RequestView {
+            method: self.method(),
+            target: target(self.uri()),
+            headers: self.headers(),
+            extensions: Some(self.extensions()),
+            body: Some(self.body()),
+        }
+    }
+
+    fn copy(&self, replay: &Replay) -> Option<Self> {
+        Some(with_body(self, replay.copy(self.body())?))
+    }
+
+    fn take_over(&self) -> bool {
+        (self.body() as &dyn Any).downcast_ref().is_none_or(Recorded::take_over)
+    }
+}
+
+fn with_body<B>(request: &http::Request<B>, body: B) -> http::Request<B> {
+    let mut copy = http::Request::new(body);
+    *copy.method_mut() = request.method().clone();
+    *copy.uri_mut() = request.uri().clone();
+    *copy.version_mut() = request.version();
+    *copy.headers_mut() = request.headers().clone();
+    *copy.extensions_mut() = request.extensions().clone();
+    copy
+}
+
+impl<B> super::Response for http::Response<B> {}
+
+impl<B> sealed::Response for http::Response<B> {
+    fn view(&self) -> ResponseView<'_> {
+        ResponseView { status: self.status(), headers: self.headers(), extensions: self.extensions() }
+    }
+
+    fn extensions_mut(&mut self) -> &mut Extensions {
+        self.extensions_mut()
+    }
+
+    fn last_hop(&self) -> Option<Target<'_>> {
+        #[cfg(feature = "follow-redirect")]
+        if let Some(last) = self.extensions().get::<tower_http::follow_redirect::RequestUri>() {
+            return Some(target(&last.0));
+        }
+        None
+    }
+}

@@ -1,0 +1,53 @@
+//! reqwest's own types.
+
+use std::any::Any;
+
+use http::Extensions;
+use reqwest::Url;
+
+use super::{
+    RequestView, ResponseView,
+    sealed::{self, Target},
+};
+use crate::replay::Replay;
+
+/// The host that reqwest gives a response that was converted from an `http::Response`.
+const NO_URL: &str = "no.url.provided.local";
+
+fn target(url: &Url) -> Target<'_> {
+    Target { scheme: Some(url.scheme()), authority: url.authority(), path: url.path(), query: url.query() }
+}
+
+impl super::Request for reqwest::Request {}
+
+impl sealed::Request for reqwest::Request {
+    fn view(&self) -> RequestView<'_> {
+        RequestView {
+            method: self.method(),
+            target: target(self.url()),
+            headers: self.headers(),
+            extensions: None,
+            body: self.body().map(|body| body as &dyn Any),
+        }
+    }
+
+    fn copy(&self, _: &Replay) -> Option<Self> {
+        self.try_clone()
+    }
+}
+
+impl super::Response for reqwest::Response {}
+
+impl sealed::Response for reqwest::Response {
+    fn view(&self) -> ResponseView<'_> {
+        ResponseView { status: self.status(), headers: self.headers(), extensions: self.extensions() }
+    }
+
+    fn extensions_mut(&mut self) -> &mut Extensions {
+        self.extensions_mut()
+    }
+
+    fn last_hop(&self) -> Option<Target<'_>> {
+        Some(target(self.url())).filter(|target| target.authority != NO_URL)
+    }
+}

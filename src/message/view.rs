@@ -1,0 +1,91 @@
+//! What a policy's functions see of a request or response, whichever client it belongs to.
+
+use std::{any::Any, fmt};
+
+use http::{Extensions, HeaderMap, Method, StatusCode};
+
+use super::sealed::Target;
+
+/// A request as [`Policy`](crate::Policy) functions see it.
+#[derive(Clone, Copy)]
+pub struct RequestView<'a> {
+    pub(crate) method: &'a Method,
+    pub(crate) target: Target<'a>,
+    pub(crate) headers: &'a HeaderMap,
+    pub(crate) extensions: Option<&'a Extensions>,
+    pub(crate) body: Option<&'a dyn Any>,
+}
+
+impl<'a> RequestView<'a> {
+    /// The method.
+    pub fn method(&self) -> &'a Method {
+        self.method
+    }
+
+    /// The path, without the query.
+    pub fn path(&self) -> &'a str {
+        self.target.path
+    }
+
+    /// The query, without the `?`.
+    pub fn query(&self) -> Option<&'a str> {
+        self.target.query
+    }
+
+    /// The headers.
+    pub fn headers(&self) -> &'a HeaderMap {
+        self.headers
+    }
+
+    /// An extension of the request. reqwest shows none; reqwest-middleware shows its own.
+    pub fn extension<T: Send + Sync + 'static>(&self) -> Option<&'a T> {
+        self.extensions?.get()
+    }
+
+    /// The body, if it is a `String`, `Vec<u8>`, `Bytes`, `Full<Bytes>` or a reqwest body that is not a stream.
+    pub fn body(&self) -> Option<bytes::Bytes> {
+        crate::replay::bytes_of(self.body?)
+    }
+
+    pub(crate) fn is_idempotent(&self) -> bool {
+        self.method.is_idempotent() || self.headers.contains_key("idempotency-key")
+    }
+}
+
+/// Shows no path, query or header, which may hold secrets.
+impl fmt::Debug for RequestView<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RequestView").field("method", self.method).finish_non_exhaustive()
+    }
+}
+
+/// A response's head as [`Policy::classify`](crate::Policy::classify) sees it.
+#[derive(Clone, Copy)]
+pub struct ResponseView<'a> {
+    pub(crate) status: StatusCode,
+    pub(crate) headers: &'a HeaderMap,
+    pub(crate) extensions: &'a Extensions,
+}
+
+impl<'a> ResponseView<'a> {
+    /// The status.
+    pub fn status(&self) -> StatusCode {
+        self.status
+    }
+
+    /// The headers.
+    pub fn headers(&self) -> &'a HeaderMap {
+        self.headers
+    }
+
+    /// An extension of the response.
+    pub fn extension<T: Send + Sync + 'static>(&self) -> Option<&'a T> {
+        self.extensions.get()
+    }
+}
+
+impl fmt::Debug for ResponseView<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseView").field("status", &self.status).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,53 @@
+//! A host's state as figures to show.
+
+use std::time::Duration;
+
+use super::{Rules, State, Time, call::amount};
+use crate::id::Unit;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct QuotaView {
+    pub unit: Unit,
+    pub limit: Option<u64>,
+    pub remaining: Option<u64>,
+    pub credit: u64,
+    pub reset_in: Option<Duration>,
+    pub window: Option<Duration>,
+    pub held_for: Duration,
+    /// Its position among the policy's written limits, if it is one.
+    pub written: Option<usize>,
+}
+
+impl State {
+    pub fn quotas(&self, rules: &Rules, now: Time) -> impl Iterator<Item = QuotaView> {
+        let written = rules.limits.iter().enumerate().map(move |(at, limit)| QuotaView {
+            unit: limit.unit,
+            limit: Some(limit.count),
+            remaining: None,
+            credit: (amount(limit.count) - self.written.used(limit, now)).max(0).unsigned_abs(),
+            reset_in: None,
+            window: Some(limit.per),
+            held_for: Duration::ZERO,
+            written: Some(at),
+        });
+        self.budget.view(now).chain(written)
+    }
+
+    /// The time between calls that is kept whatever the quotas allow.
+    pub fn gap(&self, rules: &Rules) -> Duration {
+        self.least_gap(rules).max(self.discovery.gap(self.budget.is_stated(), rules))
+    }
+
+    pub fn concurrency_cap(&self, rules: &Rules) -> Option<u32> {
+        self.discovery.concurrency_cap().into_iter().chain(rules.max_concurrency).min()
+    }
+
+    #[cfg(feature = "metrics")]
+    pub fn calls_in_credit(&self) -> Option<i64> {
+        self.budget.calls_in_credit()
+    }
+
+    pub fn gave_up(&self, rules: &Rules) -> bool {
+        self.hold.gave_up(rules.patient)
+    }
+}

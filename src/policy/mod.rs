@@ -1,0 +1,282 @@
+//! Settings for a host.
+
+mod hosts;
+mod limit;
+mod scope;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+pub(crate) use self::{
+    hosts::{Policies, pattern},
+    scope::Scope,
+};
+pub use self::{limit::Limit, scope::HoldCovers};
+use crate::{Cost, Pacing, RequestView, ResponseView, Verdict, id::Id, pace::Rules};
+
+type OfRequest<T> = Option<Arc<dyn Fn(&RequestView<'_>) -> Option<T> + Send + Sync>>;
+type OfResponse<T> = Option<Arc<dyn Fn(&ResponseView<'_>) -> Option<T> + Send + Sync>>;
+
+/// How calls to a host are paced and retried.
+///
+/// A host's policy stands alone: it inherits nothing from the policy for all hosts. Settings are checked by
+/// [`Builder::try_build`](crate::Builder::try_build).
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_pace::Policy;
+///
+/// let policy = Policy::new().limit(900, Duration::from_secs(60)).max_concurrency(100).max_attempts(5);
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Policy {
+    pub(crate) rules: Rules,
+    /// The source of each written limit.
+    pub(crate) sources: Vec<Option<Arc<str>>>,
+    pub(crate) max_attempts: Option<u32>,
+    pub(crate) max_wait: Option<Duration>,
+    pub(crate) max_queued: usize,
+    pub(crate) retry_writes_on_503: bool,
+    pub(crate) hold_covers: HoldCovers,
+    #[cfg(feature = "redis")]
+    pub(crate) require_store: bool,
+    pub(crate) scope: OfRequest<Scope>,
+    pub(crate) route: OfRequest<Id>,
+    pub(crate) cost: OfRequest<Cost>,
+    pub(crate) classify: OfResponse<Verdict>,
+}
+
+impl Policy {
+    /// The defaults, which learn everything from responses.
+    pub fn new() -> Policy {
+        Policy {
+            rules: Rules::default(),
+            sources: Vec::new(),
+            max_attempts: None,
+            max_wait: None,
+            max_queued: 1_000_000,
+            retry_writes_on_503: false,
+            hold_covers: HoldCovers::Host,
+            #[cfg(feature = "redis")]
+            require_store: false,
+            scope: None,
+            route: None,
+            cost: None,
+            classify: None,
+        }
+    }
+
+    /// For other people's sites. Calls start 2 s apart; each success shortens the gap by a tenth, to 0.2 s,
+    /// and a refusal or repeated 5xx doubles it, to 8 s. A stated budget overrules this. A halved concurrency
+    /// cap and giving up both last until [`reset`](crate::RateLimitLayer::reset).
+    pub fn crawler() -> Policy {
+        let mut policy = Policy::new();
+        policy.rules.crawler = true;
+        policy
+    }
+
+    /// For jobs that nobody waits for. Calls sit out holds of any length, and over an hour of unbroken
+    /// refusals, instead of failing.
+    pub fn batch() -> Policy {
+        let mut policy = Policy::new().max_pause(Duration::MAX);
+        policy.rules.patient = true;
+        policy
+    }
+
+    /// GitHub's secondary limits: 100 calls at once, and a hold of a minute at least.
+    pub fn github() -> Policy {
+        Policy::new().max_concurrency(100).min_hold(Duration::from_secs(60))
+    }
+
+    /// Lets the server see at most `count` requests in any span of `per`, retries included.
+    ///
+    /// Up to 16 limits apply at once, beside what is learned; the strictest wins.
+    pub fn limit(self, count: u64, per: Duration) -> Policy {
+        self.written(Limit::new(count, per))
+    }
+
+    /// As [`limit`](Policy::limit), for a limit with a unit or a source.
+    pub fn written(mut self, limit: Limit) -> Policy {
+        let Limit { terms, source } = limit;
+        match self.rules.limits.iter().position(|known| (known.unit, known.per) == (terms.unit, terms.per)) {
+            Some(at) if self.rules.limits[at].count <= terms.count => {}
+            Some(at) => (self.rules.limits[at], self.sources[at]) = (terms, source),
+            None => {
+                self.rules.limits.push(terms);
+                self.sources.push(source);
+            }
+        }
+        self
+    }
+
+    /// Caps the calls in flight. A call is in flight until its response's headers arrive.
+    pub fn max_concurrency(mut self, calls: u32) -> Policy {
+        self.rules.max_concurrency = Some(calls);
+        self
+    }
+
+    /// Keeps calls at least this far apart.
+    pub fn min_gap(mut self, gap: Duration) -> Policy {
+        self.rules.min_gap = gap;
+        self
+    }
+
+    /// Leaves this share of each quota, stated or written, to other users of the key. The default is 0.0.
+    pub fn headroom(mut self, share: f64) -> Policy {
+        self.rules.headroom = share;
+        self
+    }
+
+    /// The share of each quota that [bulk](crate::Priority::Bulk) calls leave to others. The default is 0.3.
+    pub fn bulk_reserve(mut self, share: f64) -> Policy {
+        self.rules.bulk_reserve = share;
+        self
+    }
+
+    /// How a stated quota is spread over time. The default is [`Pacing::Adaptive`].
+    pub fn pacing(mut self, pacing: Pacing) -> Policy {
+        self.rules.pacing = pacing;
+        self
+    }
+
+    /// How often a request may be sent, the first time included. 1 turns retries off; holds still apply.
+    ///
+    /// The default is 8, not counting a batch or bulk call's attempts while the host refuses everything.
+    pub fn max_attempts(mut self, attempts: u32) -> Policy {
+        self.max_attempts = Some(attempts);
+        self
+    }
+
+    /// Bounds a call's waiting, over all its attempts. It fails as soon as the wait is known to be longer.
+    ///
+    /// There is no bound by default. [`MaxWait`](crate::MaxWait) sets one for a single call.
+    pub fn max_wait(mut self, wait: Duration) -> Policy {
+        self.max_wait = Some(wait);
+        self
+    }
+
+    /// Bounds the calls that wait for one host. The default is a million.
+    pub fn max_queued(mut self, calls: usize) -> Policy {
+        self.max_queued = calls;
+        self
+    }
+
+    /// While more than this is left of a hold, calls fail instead of waiting. The default is 5 minutes.
+    pub fn max_pause(mut self, pause: Duration) -> Policy {
+        self.rules.max_pause = pause;
+        self
+    }
+
+    /// Holds for at least this long after any refusal.
+    pub fn min_hold(mut self, hold: Duration) -> Policy {
+        self.rules.min_hold = hold;
+        self
+    }
+
+    /// Cuts any time that a server states, resets included, to this. The default is 24 hours.
+    pub fn max_hold(mut self, hold: Duration) -> Policy {
+        self.rules.max_hold = hold;
+        self
+    }
+
+    /// Retries every method after a 503 with `Retry-After`, for hosts that send it only before doing any work.
+    ///
+    /// By default only idempotent methods and requests with an `Idempotency-Key` are.
+    pub fn retry_writes_on_503(mut self, retry: bool) -> Policy {
+        self.retry_writes_on_503 = retry;
+        self
+    }
+
+    /// Fails calls while Redis is out of reach, instead of going on with a share of the budget.
+    #[cfg(feature = "redis")]
+    pub fn require_store(mut self, require: bool) -> Policy {
+        self.require_store = require;
+        self
+    }
+
+    /// Gives each credential its own budget, written limits and queue. Only a hash of it is kept.
+    ///
+    /// Credentials are the URI's user info and the headers `Authorization`, `X-Api-Key`, `Api-Key`, `ApiKey`,
+    /// `Private-Token`, `X-Auth-Token` and `X-Goog-Api-Key`. They must be set above the layer.
+    pub fn scope_by_credential(mut self) -> Policy {
+        self.scope = Some(Arc::new(Scope::of_credential));
+        self
+    }
+
+    /// Gives each value of `scope` its own budget, written limits and queue. Only a hash of it is kept.
+    ///
+    /// ```
+    /// let policy = tower_pace::Policy::new().scope_by(|request| request.headers().get("x-tenant").cloned());
+    /// ```
+    pub fn scope_by<K: AsRef<[u8]>>(
+        mut self,
+        scope: impl Fn(&RequestView<'_>) -> Option<K> + Send + Sync + 'static,
+    ) -> Policy {
+        self.scope = Some(Arc::new(move |request| Scope::of([scope(request)?.as_ref()])));
+        self
+    }
+
+    /// Which calls a refusal in one scope holds. The default is [`HoldCovers::Host`].
+    pub fn hold_covers(mut self, covers: HoldCovers) -> Policy {
+        self.hold_covers = covers;
+        self
+    }
+
+    /// Names the route of a request; calls on one route draw on the same quotas. `None`, like the default,
+    /// means the first path segment.
+    ///
+    /// ```
+    /// // `/v1/search/...` and `/v1/items/...` are different routes.
+    /// let policy = tower_pace::Policy::new().route_by(|request| request.path().split('/').nth(2).map(String::from));
+    /// ```
+    pub fn route_by<K: AsRef<str>>(
+        mut self,
+        route: impl Fn(&RequestView<'_>) -> Option<K> + Send + Sync + 'static,
+    ) -> Policy {
+        self.route = Some(Arc::new(move |request| Some(Id::of(route(request)?.as_ref()))));
+        self
+    }
+
+    /// Works out the cost of requests that carry none.
+    ///
+    /// ```
+    /// use tower_pace::{Cost, Policy};
+    ///
+    /// let policy = Policy::new().cost_by(|request| Some(Cost::new("tokens", request.body()?.len() as u64 / 4)));
+    /// ```
+    pub fn cost_by(mut self, cost: impl Fn(&RequestView<'_>) -> Option<Cost> + Send + Sync + 'static) -> Policy {
+        self.cost = Some(Arc::new(cost));
+        self
+    }
+
+    /// Decides which responses are refusals. `None` leaves a response to the usual rules.
+    ///
+    /// ```
+    /// use tower_pace::{Policy, Verdict};
+    ///
+    /// let grpc = Policy::new().classify(|response| {
+    ///     (response.headers().get("grpc-status")? == "8").then_some(Verdict::Refused)
+    /// });
+    /// ```
+    pub fn classify(mut self, classify: impl Fn(&ResponseView<'_>) -> Option<Verdict> + Send + Sync + 'static) -> Policy {
+        self.classify = Some(Arc::new(classify));
+        self
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Policy {
+        Policy::new()
+    }
+}
+
+impl fmt::Debug for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Policy")
+            .field("rules", &self.rules)
+            .field("max_attempts", &self.max_attempts)
+            .field("max_wait", &self.max_wait)
+            .field("max_queued", &self.max_queued)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,48 @@
+//! Splitting a host's budget.
+
+use crate::RequestView;
+
+/// Headers that carry a credential.
+const CREDENTIALS: [&str; 7] =
+    ["authorization", "x-api-key", "api-key", "apikey", "private-token", "x-auth-token", "x-goog-api-key"];
+
+/// Which calls a refusal holds when a policy splits a host into scopes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HoldCovers {
+    /// Every call to the host.
+    #[default]
+    Host,
+    /// Only calls in the scope that was refused.
+    Scope,
+}
+
+/// The first half of a SHA-256, which is all that is kept of what names a scope.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Scope(pub u128);
+
+impl Scope {
+    pub fn of<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Option<Scope> {
+        let mut hash = None;
+        for part in parts {
+            let hash = hash.get_or_insert_with(hmac_sha256::Hash::new);
+            hash.update((part.len() as u64).to_be_bytes());
+            hash.update(part);
+        }
+        hash?.finalize().first_chunk().map(|half| Scope(u128::from_be_bytes(*half)))
+    }
+
+    pub fn of_credential(request: &RequestView<'_>) -> Option<Scope> {
+        let values = CREDENTIALS.iter().filter_map(|name| request.headers().get(*name));
+        // `Bearer x`, `bearer  x` and `token x` are one credential.
+        let secrets = values.filter_map(|value| value.as_bytes().trim_ascii().splitn(2, |byte| *byte == b' ').last());
+        let user_info = request.target.authority.rsplit_once('@').map(|(user_info, _)| user_info.as_bytes());
+        Scope::of(secrets.map(<[u8]>::trim_ascii).chain(user_info))
+    }
+}
+
+impl std::fmt::Display for Scope {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}

@@ -9,8 +9,8 @@ use std::{
 use http::StatusCode;
 
 use crate::{
-    Cost, Error, MaxWait, Outcome, Policy, Priority, RateLimitLayer, Request, RequestView, Response, ResponseView,
-    Verdict,
+    Cost, Error, MaxWait, Outcome, Policy, Priority, RateLimitLayer, Request, RequestView, Response,
+    ResponseView, Verdict,
     gate::{Host, Place, Setback},
     headers,
     id::Id,
@@ -36,7 +36,8 @@ impl Attempts {
         let host = layer.shared.gate.host_for(&host_name(request, &layer.shared.default_host), request)?;
         let policy = &*host.policy;
         let cost = request.extension::<Cost>().or(layer.cost.as_deref()).cloned();
-        let first_segment = || Id::of(request.path().split('/').find(|segment| !segment.is_empty()).unwrap_or(""));
+        let first_segment =
+            || Id::of(request.path().split('/').find(|segment| !segment.is_empty()).unwrap_or(""));
         let call = Call {
             route: policy.route.as_ref().and_then(|route| route(request)).unwrap_or_else(first_segment),
             bulk: *request.extension().unwrap_or(&layer.priority) == Priority::Bulk,
@@ -55,7 +56,12 @@ impl Attempts {
     }
 
     /// Learns from a response. Returns whether to send `spare`; if not, the response is ready for the caller.
-    pub fn on_response<R: Request, T: Response>(&mut self, layer: &RateLimitLayer, response: &mut T, spare: Option<&R>) -> bool {
+    pub fn on_response<R: Request, T: Response>(
+        &mut self,
+        layer: &RateLimitLayer,
+        response: &mut T,
+        spare: Option<&R>,
+    ) -> bool {
         self.sent += 1;
         let other = response.last_hop().and_then(|hop| self.other_host(layer, hop, spare));
         let host = other.as_ref().unwrap_or(&self.place.host);
@@ -76,16 +82,24 @@ impl Attempts {
                 }
                 warn_of_lost_body(layer, host);
             }
+            #[cfg(feature = "redis")]
+            self.place.record_refusal();
         }
         if setback.is_some() || self.sent > 1 || !self.place.waited.is_zero() {
-            let outcome = Outcome { attempts: self.sent, waited: self.place.waited, rate_limited: setback.is_some() };
+            let outcome =
+                Outcome { attempts: self.sent, waited: self.place.waited, rate_limited: setback.is_some() };
             response.extensions_mut().insert(outcome);
         }
         false
     }
 
     /// The host that answered, if a redirect beneath the layer led away from ours.
-    fn other_host<R: Request>(&self, layer: &RateLimitLayer, hop: Target<'_>, spare: Option<&R>) -> Option<Arc<Host>> {
+    fn other_host<R: Request>(
+        &self,
+        layer: &RateLimitLayer,
+        hop: Target<'_>,
+        spare: Option<&R>,
+    ) -> Option<Arc<Host>> {
         let name = name::normalize(hop.scheme, hop.authority);
         if !self.is_absolute || name.is_empty() || *name == *self.place.host.name {
             return None;
@@ -95,7 +109,12 @@ impl Attempts {
     }
 
     /// After a redirect, the refusal is of a later hop: the first may well have been carried out.
-    fn is_safe_to_resend(&self, request: &RequestView<'_>, last_hop: Option<Target<'_>>, kind: AnswerKind) -> bool {
+    fn is_safe_to_resend(
+        &self,
+        request: &RequestView<'_>,
+        last_hop: Option<Target<'_>>,
+        kind: AnswerKind,
+    ) -> bool {
         let asked = request.target;
         let was_redirected = last_hop.is_some_and(|hop| match self.is_absolute {
             true => {
@@ -104,7 +123,8 @@ impl Attempts {
             }
             false => !hop.path.ends_with(asked.path) || hop.query != asked.query,
         });
-        let was_not_carried_out = kind != AnswerKind::Unavailable || self.place.host.policy.retry_writes_on_503;
+        let was_not_carried_out =
+            kind != AnswerKind::Unavailable || self.place.host.policy.retry_writes_on_503;
         request.is_idempotent() || was_not_carried_out && !was_redirected
     }
 
@@ -114,7 +134,13 @@ impl Attempts {
         self.place.back_off(setback.refusal.own_backoff);
     }
 
-    fn report(&self, layer: &RateLimitLayer, other: Option<&Arc<Host>>, status: StatusCode, setback: Setback) {
+    fn report(
+        &self,
+        layer: &RateLimitLayer,
+        other: Option<&Arc<Host>>,
+        status: StatusCode,
+        setback: Setback,
+    ) {
         let (host, reason) = (&*other.unwrap_or(&self.place.host).name, status.as_str());
         let duration = setback.retry_in.or(setback.refusal.hold).unwrap_or_default();
         tracing::debug!(host, reason, ?duration, attempt = self.sent, "refusal");
@@ -147,10 +173,13 @@ fn read(response: &ResponseView<'_>, policy: &Policy, is_last_attempt: bool) -> 
         }
         Some(Verdict::Unavailable) => AnswerKind::Unavailable,
         None if signals.is_refusal() => {
-            let names_empty_bucket = signals.quotas().iter().any(|quota| quota.is_empty() && quota.bucket.is_some());
+            let names_empty_bucket =
+                signals.quotas().iter().any(|quota| quota.is_empty() && quota.bucket.is_some());
             match status {
                 StatusCode::SERVICE_UNAVAILABLE => AnswerKind::Unavailable,
-                StatusCode::FORBIDDEN if names_empty_bucket && signals.retry_after.is_none() => AnswerKind::BucketEmpty,
+                StatusCode::FORBIDDEN if names_empty_bucket && signals.retry_after.is_none() => {
+                    AnswerKind::BucketEmpty
+                }
                 _ => AnswerKind::Refused,
             }
         }

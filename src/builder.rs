@@ -75,7 +75,10 @@ impl Builder {
     ///
     /// let layer = tower_pace::RateLimitLayer::builder().replay_with(|body: &Json| Some(body.clone())).build();
     /// ```
-    pub fn replay_with<B: 'static>(mut self, copy: impl Fn(&B) -> Option<B> + Send + Sync + 'static) -> Builder {
+    pub fn replay_with<B: 'static>(
+        mut self,
+        copy: impl Fn(&B) -> Option<B> + Send + Sync + 'static,
+    ) -> Builder {
         self.replay.add(Box::new(copy));
         self
     }
@@ -106,12 +109,18 @@ impl Builder {
     ///
     /// If a host is not a host name or a setting cannot work. The message names it.
     pub fn try_build(self) -> Result<RateLimitLayer, ConfigError> {
-        let default_host = self.default_host.map_or(Ok(name::UNNAMED.into()), |host| policy::pattern(&host))?;
+        let default_host =
+            self.default_host.map_or(Ok(name::UNNAMED.into()), |host| policy::pattern(&host))?;
         if default_host.contains('*') {
             return Err(ConfigError::new("the default host must be one host, not a wildcard"));
         }
-        let gate = Arc::new(Gate::new(Policies::new(self.policy, self.hosts)?, self.max_idle_hosts, self.keeper));
-        gate.keeper.iter().for_each(|keeper| keeper.clone().on_start(&gate));
+        let gate =
+            Arc::new(Gate::new(Policies::new(self.policy, self.hosts)?, self.max_idle_hosts, self.keeper));
+        if let Some(keeper) = gate.keeper.clone() {
+            keeper
+                .on_start(&gate)
+                .map_err(|error| ConfigError::new(format!("cannot use the store: {error}")))?;
+        }
         let shared = Shared { gate, replay: self.replay, default_host, warned_of_body: false.into() };
         Ok(RateLimitLayer { shared: Arc::new(shared), priority: Priority::Normal, cost: None })
     }

@@ -27,9 +27,15 @@ pub struct Error {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Failure {
     Denied(Denial),
-    WaitTooLong { needs: Option<Duration> },
-    QueueFull { limit: usize },
-    TableFull { limit: usize },
+    WaitTooLong {
+        needs: Option<Duration>,
+    },
+    QueueFull {
+        limit: usize,
+    },
+    TableFull {
+        limit: usize,
+    },
     NameTooLong,
     #[cfg(feature = "redis")]
     StoreUnavailable,
@@ -96,24 +102,37 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let host = &self.host;
         match self.failure {
-            Failure::Denied(Denial::Held { .. }) => write!(f, "{host} is rate limited for longer than max_pause"),
+            Failure::Denied(Denial::Held { .. }) => {
+                write!(f, "{host} is rate limited for longer than max_pause")
+            }
             Failure::Denied(Denial::GaveUp { next_scout: None }) => {
                 write!(f, "gave up on {host}, which refuses every call; reset the host to try it again")
             }
-            Failure::Denied(Denial::GaveUp { .. }) => write!(f, "gave up on {host}, which refuses every call"),
+            Failure::Denied(Denial::GaveUp { .. }) => {
+                write!(f, "gave up on {host}, which refuses every call")
+            }
             Failure::Denied(Denial::NeverFits { unit, cost, limit }) => {
-                write!(f, "a call of {cost} {} can never fit the quota of {limit} on {host}; split it", unit.as_str())
+                write!(
+                    f,
+                    "a call of {cost} {} can never fit the quota of {limit} on {host}; split it",
+                    unit.as_str()
+                )
             }
             Failure::WaitTooLong { .. } => write!(f, "a call to {host} would wait longer than max_wait"),
             Failure::QueueFull { limit } => {
                 write!(f, "{limit} calls already wait for {host}; start fewer at once or raise max_queued")
             }
             Failure::TableFull { limit } => {
-                write!(f, "no room for {host}: about {limit} hosts are busy or held; call fewer hosts at once")
+                write!(
+                    f,
+                    "no room for {host}: about {limit} hosts are busy or held; call fewer hosts at once"
+                )
             }
             Failure::NameTooLong => write!(f, "the host name that begins {host} is longer than DNS allows"),
             #[cfg(feature = "redis")]
-            Failure::StoreUnavailable => write!(f, "the shared budget for {host} is out of reach; check Redis"),
+            Failure::StoreUnavailable => {
+                write!(f, "the shared budget for {host} is out of reach; check Redis")
+            }
         }?;
         self.retry_in().map_or(Ok(()), |wait| write!(f, "; try again in {:.1} s", wait.as_secs_f64()))
     }

@@ -14,26 +14,35 @@ use crate::{BoxError, RateLimitLayer, Request, Response, attempts::Attempts};
 pin_project! {
     /// The future of a [`RateLimit`](crate::RateLimit) call. All waiting happens here, from its first poll on.
     ///
-    /// `S` is the inner service, `R` the request and `F` the inner service's future.
+    /// `S` is the inner service, `R` the request, `F` the inner service's future and `T` its response.
     #[must_use = "a call does nothing until it is polled"]
-    pub struct ResponseFuture<S, R, F> {
+    pub struct ResponseFuture<S, R, F, T> {
         #[pin]
         attempt: Option<F>,
         // The request until it leaves, and from then on its copy for a retry.
         request: Option<R>,
+        // The last response, while a store records it.
+        response: Option<T>,
         service: S,
         layer: RateLimitLayer,
         attempts: Option<Attempts>,
     }
 }
 
-impl<S, R, F> ResponseFuture<S, R, F> {
+impl<S, R, F, T> ResponseFuture<S, R, F, T> {
     pub(crate) fn new(layer: RateLimitLayer, service: S, request: R) -> Self {
-        ResponseFuture { attempt: None, request: Some(request), service, layer, attempts: None }
+        ResponseFuture {
+            attempt: None,
+            request: Some(request),
+            response: None,
+            service,
+            layer,
+            attempts: None,
+        }
     }
 }
 
-impl<S, R, F, T, E> ResponseFuture<S, R, F>
+impl<S, R, F, T, E> ResponseFuture<S, R, F, T>
 where
     S: Service<R, Future = F, Error = E> + Clone,
     F: Future<Output = Result<T, E>>,
@@ -46,7 +55,9 @@ where
         let mut this = self.project();
         let attempts = match this.attempts {
             Some(attempts) => attempts,
-            None => this.attempts.insert(Attempts::new(this.layer, &this.request.as_ref().expect(FINISHED).view())?),
+            None => this
+                .attempts
+                .insert(Attempts::new(this.layer, &this.request.as_ref().expect(FINISHED).view())?),
         };
         loop {
             if let Some(attempt) = this.attempt.as_mut().as_pin_mut() {
@@ -54,8 +65,14 @@ where
                 this.attempt.set(None);
                 let mut response = result.map_err(Into::into)?;
                 if !attempts.on_response(this.layer, &mut response, this.request.as_ref()) {
-                    return Poll::Ready(Ok(response));
+                    if attempts.place.poll_recorded(cx).is_ready() {
+                        return Poll::Ready(Ok(response));
+                    }
+                    *this.response = Some(response);
                 }
+            }
+            if this.response.is_some() {
+                return attempts.place.poll_recorded(cx).map(|()| Ok(this.response.take().expect(FINISHED)));
             }
             ready!(attempts.place.poll_turn(cx))?;
             if this.service.poll_ready(cx).map_err(Into::into)?.is_pending() {
@@ -74,7 +91,7 @@ where
     }
 }
 
-impl<S, R, F, T, E> Future for ResponseFuture<S, R, F>
+impl<S, R, F, T, E> Future for ResponseFuture<S, R, F, T>
 where
     S: Service<R, Future = F, Error = E> + Clone,
     F: Future<Output = Result<T, E>>,
@@ -93,7 +110,7 @@ where
     }
 }
 
-impl<S, R, F> fmt::Debug for ResponseFuture<S, R, F> {
+impl<S, R, F, T> fmt::Debug for ResponseFuture<S, R, F, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ResponseFuture").finish_non_exhaustive()
     }

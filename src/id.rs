@@ -6,7 +6,7 @@ use arrayvec::ArrayString;
 ///
 /// It is the same in every process and release (FNV-1a), because stores keep it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(any(feature = "file", feature = "redis"), derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Id(u32);
 
 impl Id {
@@ -38,7 +38,7 @@ impl Id {
 
 /// What a quota counts, in one spelling: lower case, words joined by `-`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Unit {
     id: Id,
     /// Empty for requests, so that the usual unit is a constant.

@@ -31,6 +31,12 @@ pub(crate) struct Shared {
     pub warned_of_body: AtomicBool,
 }
 
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.gate.keeper.iter().for_each(|keeper| keeper.on_stop(&self.gate));
+    }
+}
+
 impl RateLimitLayer {
     /// A layer that learns everything from responses.
     pub fn new() -> RateLimitLayer {
@@ -86,7 +92,7 @@ impl RateLimitLayer {
     pub async fn flush(&self) -> io::Result<()> {
         let gate = &self.shared.gate;
         match &gate.keeper {
-            Some(keeper) => keeper.flush(gate.hosts()).await,
+            Some(keeper) => keeper.flush(gate).await,
             None => Ok(()),
         }
     }

@@ -12,14 +12,26 @@ mod id;
 mod layer;
 mod message;
 mod metrics;
+#[cfg(feature = "reqwest-middleware")]
+mod middleware;
 mod name;
 mod pace;
 mod policy;
 mod replay;
+#[cfg(feature = "robots")]
+pub mod robots;
 mod service;
+#[cfg(any(feature = "file", feature = "redis"))]
+mod store;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+#[cfg(feature = "file")]
+pub use self::store::FileStore;
+#[cfg(feature = "redis")]
+pub use self::store::RedisStore;
+#[cfg(any(feature = "file", feature = "redis"))]
+pub use self::store::Store;
 pub use self::{
     builder::Builder,
     error::{BoxError, ConfigError, Error},

@@ -21,14 +21,21 @@ pub(crate) fn normalize<'a>(scheme: Option<&str>, authority: &'a str) -> Cow<'a,
     };
     let name = dotted.trim_end_matches('.');
     let port = digits.trim_start_matches('0');
-    let is_any = |names: [&str; 2]| scheme.is_none_or(|scheme| names.iter().any(|n| n.eq_ignore_ascii_case(scheme)));
-    let is_default = port.is_empty() || port == "80" && is_any(["http", "ws"]) || port == "443" && is_any(["https", "wss"]);
+    let is_any =
+        |names: [&str; 2]| scheme.is_none_or(|scheme| names.iter().any(|n| n.eq_ignore_ascii_case(scheme)));
+    let is_default = port.is_empty()
+        || port == "80" && is_any(["http", "ws"])
+        || port == "443" && is_any(["https", "wss"]);
     let host = match is_default {
         true => Cow::Borrowed(name),
         false if name.len() + 1 + port.len() == authority.len() => Cow::Borrowed(authority),
         false => Cow::Owned(format!("{name}:{port}")),
     };
-    if host.bytes().any(|byte| byte.is_ascii_uppercase()) { Cow::Owned(host.to_ascii_lowercase()) } else { host }
+    if host.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        Cow::Owned(host.to_ascii_lowercase())
+    } else {
+        host
+    }
 }
 
 /// A host as a person types it: with spaces around it, perhaps as a URL.

@@ -39,7 +39,8 @@ impl Replay {
             .or_else(|| cloned::<B, &'static str>(body))
             .or_else(|| copied(body, Recorded::replay));
         #[cfg(feature = "reqwest")]
-        let copy = copy.or_else(|| copied(body, |body: &reqwest::Body| bytes_of(body).map(reqwest::Body::from)));
+        let copy =
+            copy.or_else(|| copied(body, |body: &reqwest::Body| bytes_of(body).map(reqwest::Body::from)));
         copy
     }
 }
@@ -68,7 +69,8 @@ pub(crate) fn bytes_of(body: &dyn Any) -> Option<Bytes> {
             _ => Some(Bytes::new()),
         };
     }
-    let slice = body.downcast_ref().map(String::as_bytes).or_else(|| body.downcast_ref().map(Vec::<u8>::as_slice));
+    let slice =
+        body.downcast_ref().map(String::as_bytes).or_else(|| body.downcast_ref().map(Vec::<u8>::as_slice));
     #[cfg(feature = "reqwest")]
     let slice = slice.or_else(|| body.downcast_ref::<reqwest::Body>()?.as_bytes());
     slice.map(Bytes::copy_from_slice).or_else(|| body.downcast_ref().cloned())

@@ -18,7 +18,7 @@ pub struct RateLimit<S> {
 
 impl<S> RateLimit<S> {
     /// Makes a call. It needs no `ready()` first and no `&mut self`, and it compiles in any spawned task.
-    pub fn send<R>(&self, request: R) -> ResponseFuture<S, R, S::Future>
+    pub fn send<R>(&self, request: R) -> ResponseFuture<S, R, S::Future, S::Response>
     where
         S: Service<R> + Clone,
         R: Request,
@@ -63,7 +63,7 @@ where
 {
     type Response = S::Response;
     type Error = BoxError;
-    type Future = ResponseFuture<S, R, S::Future>;
+    type Future = ResponseFuture<S, R, S::Future, S::Response>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         Poll::Ready(Ok(()))

@@ -35,7 +35,8 @@ fn main() -> std::io::Result<()> {
     }
     println!("| Grid | Client | Jobs | Calls | Refused | Most in a job | Lost | Median time | Worst time |");
     println!("|-|-|-:|-:|-:|-:|-:|-:|-:|");
-    for (name, grid) in GRIDS.iter().filter(|(name, _)| only.as_ref().is_none_or(|only| name.contains(only))) {
+    for (name, grid) in GRIDS.iter().filter(|(name, _)| only.as_ref().is_none_or(|only| name.contains(only)))
+    {
         if only.is_some() {
             let [paced] = Summary::of(&grid(), [Client::Paced]);
             print_row(name, "tower-pace", &paced);
@@ -53,14 +54,19 @@ fn print_row(grid: &str, client: &str, summary: &Summary) {
     let Summary { calls, refused, lost, jobs } = summary;
     let most = jobs.iter().map(|(_, refused, _)| *refused).max().unwrap_or(0);
     let (share, median, worst) = (summary.refused_percent(), summary.median(), summary.worst());
-    println!("| {grid} | {client} | {} | {calls} | {refused} ({share:.2}%) | {most} | {lost} | {median:.3} | {worst:.3} |", jobs.len());
+    println!(
+        "| {grid} | {client} | {} | {calls} | {refused} ({share:.2}%) | {most} | {lost} | {median:.3} | {worst:.3} |",
+        jobs.len()
+    );
 }
 
 fn print_worst(Summary { mut jobs, .. }: Summary) {
     let print = |jobs: &[(f64, u64, Scenario)]| {
-        for (time, refused, job) in jobs.iter().rev().take(12) {
+        for (time, refused, job) in jobs.iter().rev().take(8) {
             let Scenario { algorithm, dialect, limit, window, callers, answers, seed, .. } = job;
-            println!("  time {time:.3}, {refused} refused: {algorithm:?} {dialect:?} {limit}/{window:?}, {callers} callers, {answers:?}, seed {seed}");
+            println!(
+                "  time {time:.3}, {refused} refused: {algorithm:?} {dialect:?} {limit}/{window:?}, {callers} callers, {answers:?}, seed {seed}"
+            );
         }
     };
     print(&jobs);

@@ -42,14 +42,17 @@ pub struct ErrorBodyLayer {
 
 impl ErrorBodyLayer {
     /// `judge` gets the status and the start of the body. `None` leaves the response to the usual rules.
-    pub fn new(judge: impl Fn(StatusCode, &str) -> Option<Verdict> + Send + Sync + 'static) -> ErrorBodyLayer {
+    pub fn new(
+        judge: impl Fn(StatusCode, &str) -> Option<Verdict> + Send + Sync + 'static,
+    ) -> ErrorBodyLayer {
         ErrorBodyLayer { judge: Arc::new(judge) }
     }
 
     /// GitHub's secondary limit, which may come as a plain 403, is a refusal for a minute.
     pub fn github() -> ErrorBodyLayer {
         ErrorBodyLayer::new(|status, body| {
-            let is_limit = matches!(status.as_u16(), 403 | 429) && body.to_lowercase().contains("secondary rate limit");
+            let is_limit =
+                matches!(status.as_u16(), 403 | 429) && body.to_lowercase().contains("secondary rate limit");
             is_limit.then_some(Verdict::RefusedFor(Duration::from_secs(60)))
         })
     }
@@ -120,9 +123,13 @@ impl<B: Body<Data = Bytes> + Unpin> Reading<B> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         while self.text.len() < MAX_BYTES && self.body.read.len() < MAX_FRAMES {
             let Some(rest) = &mut self.body.rest else { break };
-            let Poll::Ready(next) = Pin::new(rest).poll_frame(cx) else { return self.timeout.as_mut().poll(cx) };
+            let Poll::Ready(next) = Pin::new(rest).poll_frame(cx) else {
+                return self.timeout.as_mut().poll(cx);
+            };
             match &next {
-                Some(Ok(frame)) => self.text.extend(frame.data_ref().into_iter().flatten().take(MAX_BYTES - self.text.len())),
+                Some(Ok(frame)) => {
+                    self.text.extend(frame.data_ref().into_iter().flatten().take(MAX_BYTES - self.text.len()))
+                }
                 None | Some(Err(_)) => self.body.rest = None,
             }
             self.body.read.extend(next);
@@ -143,12 +150,18 @@ where
         let mut reading = match this.reading.take() {
             Some(reading) => reading,
             None => {
-                let response = ready!(this.future.poll(cx))?.map(|body| Peeked { read: VecDeque::new(), rest: Some(body) });
+                let response = ready!(this.future.poll(cx))?
+                    .map(|body| Peeked { read: VecDeque::new(), rest: Some(body) });
                 if response.status().as_u16() < 400 {
                     return Poll::Ready(Ok(response));
                 }
                 let (head, body) = response.into_parts();
-                Box::new(Reading { head, body, text: Vec::new(), timeout: Box::pin(tokio::time::sleep(MAX_TIME)) })
+                Box::new(Reading {
+                    head,
+                    body,
+                    text: Vec::new(),
+                    timeout: Box::pin(tokio::time::sleep(MAX_TIME)),
+                })
             }
         };
         if reading.poll(cx).is_pending() {
@@ -182,7 +195,10 @@ impl<B: Body<Data = Bytes> + Unpin> Body for Peeked<B> {
     type Data = Bytes;
     type Error = B::Error;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         let this = self.project();
         match (this.read.pop_front(), this.rest) {
             (None, Some(rest)) => Pin::new(rest).poll_frame(cx),
@@ -195,7 +211,8 @@ impl<B: Body<Data = Bytes> + Unpin> Body for Peeked<B> {
     }
 
     fn size_hint(&self) -> SizeHint {
-        let read: u64 = self.read.iter().flatten().filter_map(Frame::data_ref).map(|data| data.len() as u64).sum();
+        let read: u64 =
+            self.read.iter().flatten().filter_map(Frame::data_ref).map(|data| data.len() as u64).sum();
         let rest = self.rest.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint);
         let mut size = SizeHint::new();
         size.set_lower(rest.lower().saturating_add(read));

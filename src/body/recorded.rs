@@ -71,7 +71,12 @@ impl Recorded {
     /// The body of the next attempt.
     pub(crate) fn replay(&self) -> Option<Recorded> {
         let tape = Arc::clone(&self.tape);
-        lock(&self.tape).frames.is_some().then_some(Recorded { tape, attempt: self.attempt + 1, position: 0, sent: 0 })
+        lock(&self.tape).frames.is_some().then_some(Recorded {
+            tape,
+            attempt: self.attempt + 1,
+            position: 0,
+            sent: 0,
+        })
     }
 
     /// Stops the previous attempt, which may still be uploading. Returns false if the recording is not whole.
@@ -107,7 +112,10 @@ impl Body for Recorded {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let this = self.get_mut();
         let tape = &mut *lock(&this.tape);
         if tape.attempt != this.attempt {

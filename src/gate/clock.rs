@@ -20,7 +20,11 @@ impl Clock {
 
     /// The system's clock, which can jump. It is never near [`Time::PAST`], even on a machine with no clock.
     pub fn wall() -> Time {
-        Time::PAST + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().max(Duration::from_secs(1 << 29))
+        Time::PAST
+            + SystemTime::now()
+                .duration_since(UNIX_EPOCH)
+                .unwrap_or_default()
+                .max(Duration::from_secs(1 << 29))
     }
 
     pub fn now(&self) -> Time {

@@ -13,7 +13,7 @@ use super::{
     queue::{Now, Plan, Queue, Wakers},
 };
 use crate::{
-    HoldCovers, Policy, lock,
+    Policy, lock,
     metrics::Metrics,
     pace::{Answer, Call, Refusal, State, Ticket, Time},
     policy::Scope,
@@ -51,7 +51,7 @@ pub(crate) struct Inner {
     pub(super) skew: i64,
     pub(super) totals: Totals,
     #[cfg(feature = "redis")]
-    pub(super) replica: Option<Box<Replica>>,
+    pub replica: Option<Box<Replica>>,
 }
 
 /// This process's own figures.
@@ -102,19 +102,23 @@ impl Drop for WakeOnDrop {
 
 impl Host {
     pub fn lock(self: &Arc<Self>) -> Locked<'_> {
-        let held_until = self.parent.as_ref().map(|parent| parent.lock().held_until());
         let inner = lock(&self.inner);
         let now = Now { local: self.clock.now(), skew: inner.skew };
         let mut locked = Locked { host: self, now, inner, wakes: WakeOnDrop(Wakers::new()) };
-        if let Some(until) = held_until.filter(|until| *until > locked.held_until() + SAME_HOLD) {
-            locked.hold_until(until);
+        // A store passes holds between scopes itself, and knows when they were reset.
+        if let Some(parent) = self.parent.as_ref().filter(|_| !locked.is_following()) {
+            let until = parent.lock().held_until();
+            if until > locked.held_until() + SAME_HOLD {
+                locked.hold_until(until);
+            }
         }
         locked
     }
 
     /// Whether its holds are the whole host's.
+    #[cfg(feature = "redis")]
     pub fn shares_holds(&self) -> bool {
-        self.scope.is_none() || self.policy.hold_covers == HoldCovers::Host
+        self.scope.is_none() || self.parent.is_some()
     }
 }
 
@@ -126,7 +130,14 @@ impl Locked<'_> {
 
     /// By the local clock.
     pub fn hold_until(&mut self, until: Time) {
+        self.inner.last_used = self.now.local;
         self.inner.state.hold_until(until.shifted(self.now.skew), self.now.time());
+    }
+
+    /// Whether a call was in flight, waiting or answered at or after `time`, by the local clock.
+    #[cfg(any(feature = "file", feature = "redis"))]
+    pub fn has_changed_since(&self, time: Time) -> bool {
+        self.inner.last_used >= time || self.inner.totals.in_flight > 0 || self.inner.queue.len() > 0
     }
 
     /// Whether a store admits calls, so that the state here is only a copy.
@@ -148,7 +159,10 @@ impl Locked<'_> {
     /// Admits a call that nothing keeps waiting.
     pub(super) fn try_admit(&mut self, call: &Call) -> Result<Option<Ticket>, crate::pace::Denial> {
         let (rules, now) = (&self.host.policy.rules, self.now.time());
-        if self.is_following() || !self.inner.state.check(call, rules, now)?.is_over() || self.inner.queue.len() > 0 {
+        if self.is_following()
+            || !self.inner.state.check(call, rules, now)?.is_over()
+            || self.inner.queue.len() > 0
+        {
             return Ok(None);
         }
         self.inner.totals.in_flight += 1;
@@ -159,7 +173,9 @@ impl Locked<'_> {
     pub fn dispatch(&mut self) {
         #[cfg(feature = "redis")]
         self.wake_replica();
-        if self.inner.queue.len() > 0 && !self.is_following() {
+        if self.is_following() {
+            self.inner.next_plan = Time::NEVER;
+        } else if self.inner.queue.len() > 0 {
             let inner = &mut *self.inner;
             let plan = inner.queue.plan(&mut inner.state, &self.host.policy.rules, self.now, u32::MAX);
             self.inner.next_plan = plan.next;
@@ -192,10 +208,27 @@ impl Locked<'_> {
         self.wakes.0.extend(slot.map(|slot| inner.queue.waiter(slot).waker.clone()));
     }
 
+    /// Returns whether an admitted call may leave now. If not, its ticket is given back.
+    pub(super) fn on_departure(&mut self, ticket: &mut Ticket) -> bool {
+        let now = self.now.time();
+        #[cfg(feature = "redis")]
+        if ticket.is_timed() {
+            self.record(|| Step::Departure { ticket: ticket.clone(), at: now });
+        }
+        let may_leave = self.inner.state.on_departure(ticket, &self.host.policy.rules, now);
+        if !may_leave {
+            self.on_no_answer(ticket, false);
+            // The call comes back at once, and must not find the last plan still standing.
+            self.inner.next_plan = Time::PAST;
+        }
+        may_leave
+    }
+
     pub(super) fn on_no_answer(&mut self, ticket: &Ticket, has_left: bool) {
         let inner = &mut *self.inner;
         inner.totals.in_flight -= 1;
         inner.totals.sent += u64::from(has_left);
+        inner.last_used = self.now.local;
         inner.state.on_no_answer(ticket, has_left, &self.host.policy.rules);
         #[cfg(feature = "redis")]
         self.record(|| Step::NoAnswer { ticket: ticket.clone(), has_left });
@@ -208,12 +241,22 @@ impl Locked<'_> {
         inner.last_used = self.now.local;
         let refusal = inner.state.on_answer(call, ticket, answer, &self.host.policy.rules, now);
         #[cfg(feature = "redis")]
-        self.record(|| Step::Answer { call: call.clone(), ticket: ticket.clone(), answer: answer.clone(), at: now });
+        self.record(|| Step::Answer {
+            call: call.clone(),
+            ticket: ticket.clone(),
+            answer: answer.clone(),
+            at: now,
+        });
         refusal.inspect(|_| self.on_refusal())
     }
 
     /// An answer to a call that another host redirected here, beneath the layer.
-    pub(super) fn on_redirected_answer(&mut self, call: &Call, took: Duration, answer: &Answer) -> Option<Refusal> {
+    pub(super) fn on_redirected_answer(
+        &mut self,
+        call: &Call,
+        took: Duration,
+        answer: &Answer,
+    ) -> Option<Refusal> {
         let now = self.now.time();
         self.inner.totals.sent += 1;
         self.inner.last_used = self.now.local;

@@ -25,6 +25,8 @@ pub(crate) use self::{
     place::{Place, Setback},
 };
 use self::{host::Inner, table::Table};
+#[cfg(feature = "redis")]
+pub(crate) use self::{host::Locked, queue::Plan};
 use crate::{
     Error, HoldCovers, RequestView,
     error::Failure,
@@ -36,7 +38,10 @@ use crate::{
 /// What keeps hosts' state outside the process.
 pub(crate) trait Keeper: fmt::Debug + Send + Sync {
     /// The layer was built.
-    fn on_start(self: Arc<Self>, _gate: &Arc<Gate>) {}
+    fn on_start(self: Arc<Self>, gate: &Arc<Gate>) -> std::io::Result<()>;
+
+    /// The layer's last clone was dropped.
+    fn on_stop(&self, _gate: &Gate) {}
 
     /// A host is about to enter the table.
     fn on_new(&self, host: &Arc<Host>);
@@ -51,7 +56,7 @@ pub(crate) trait Keeper: fmt::Debug + Send + Sync {
     fn on_hold(&self) {}
 
     /// Stores what has not been stored yet.
-    fn flush(&self, hosts: Vec<Arc<Host>>) -> Flush;
+    fn flush(&self, gate: &Gate) -> Flush;
 }
 
 pub(crate) type Flush = std::pin::Pin<Box<dyn Future<Output = std::io::Result<()>> + Send>>;
@@ -67,14 +72,24 @@ pub(crate) struct Gate {
 
 impl Gate {
     pub fn new(policies: Policies, max_idle_hosts: usize, keeper: Option<Arc<dyn Keeper>>) -> Gate {
-        Gate { table: Table::new(max_idle_hosts), policies, clock: Clock::start(), metrics: Registry::default(), keeper }
+        Gate {
+            table: Table::new(max_idle_hosts),
+            policies,
+            clock: Clock::start(),
+            metrics: Registry::default(),
+            keeper,
+        }
     }
 
     /// The host with this name, or the scope of it that the request is in.
     pub fn host_for(&self, name: &str, request: &RequestView<'_>) -> Result<Arc<Host>, Error> {
         let host = self.host(name)?;
-        let Some(scope) = host.policy.scope.as_ref().and_then(|scope| scope(request)) else { return Ok(host) };
-        self.table.get_scoped(&host.name, scope).map_or_else(|| self.add(host.name.clone(), Some((scope, host))), Ok)
+        let Some(scope) = host.policy.scope.as_ref().and_then(|scope| scope(request)) else {
+            return Ok(host);
+        };
+        self.table
+            .get_scoped(&host.name, scope)
+            .map_or_else(|| self.add(host.name.clone(), Some((scope, host))), Ok)
     }
 
     pub fn host(&self, name: &str) -> Result<Arc<Host>, Error> {
@@ -100,6 +115,12 @@ impl Gate {
         self.table.insert(host, &forget).map_err(|failure| Error::new(name, failure))
     }
 
+    #[cfg(feature = "file")]
+    pub fn now(&self) -> crate::pace::Time {
+        self.clock.now()
+    }
+
+    #[cfg(any(feature = "file", feature = "redis"))]
     pub fn hosts(&self) -> Vec<Arc<Host>> {
         self.table.all()
     }

@@ -35,6 +35,8 @@ pub(crate) struct Place {
     pub waited: Duration,
     waiting_since: Option<Time>,
     timer: Option<Pin<Box<Sleep>>>,
+    #[cfg(feature = "redis")]
+    recording: Option<tokio::sync::oneshot::Receiver<std::io::Result<()>>>,
 }
 
 #[derive(Debug)]
@@ -44,7 +46,10 @@ enum Stage {
     BackingOff(Time),
     Queued(usize),
     /// `is_fresh` until time may have passed since the rules said go.
-    Admitted { ticket: Ticket, is_fresh: bool },
+    Admitted {
+        ticket: Ticket,
+        is_fresh: bool,
+    },
     InFlight(Ticket),
 }
 
@@ -58,8 +63,18 @@ pub(crate) struct Setback {
 
 impl Place {
     pub fn new(host: Arc<Host>, call: Call, max_wait: Option<Duration>) -> Place {
-        let (waited, waiting_since, timer) = (Duration::ZERO, None, None);
-        Place { host, call, order: None, stage: Stage::Outside, max_wait, waited, waiting_since, timer }
+        Place {
+            host,
+            call,
+            order: None,
+            stage: Stage::Outside,
+            max_wait,
+            waited: Duration::ZERO,
+            waiting_since: None,
+            timer: None,
+            #[cfg(feature = "redis")]
+            recording: None,
+        }
     }
 
     pub fn is_patient(&self) -> bool {
@@ -145,7 +160,8 @@ impl Place {
             *set_for = inner.next_plan;
             wake_at = wake_at.min(inner.next_plan);
         }
-        let blocked = inner.queue.blocked(slot).unwrap_or(Blocked { reason: Reason::Queue, until: now, at_least: now });
+        let blocked =
+            inner.queue.blocked(slot).unwrap_or(Blocked { reason: Reason::Queue, until: now, at_least: now });
         let is_long = waited + (blocked.at_least - now) > LONG_WAIT && inner.next_warning <= now;
         if is_long {
             inner.next_warning = now + LONG_WAIT;
@@ -171,18 +187,12 @@ impl Place {
 
     /// Returns false if the call must wait for another turn, which it does in its old place.
     pub fn depart(&mut self) -> bool {
-        let Stage::Admitted { mut ticket, is_fresh } = std::mem::replace(&mut self.stage, Stage::Outside) else {
+        let Stage::Admitted { mut ticket, is_fresh } = std::mem::replace(&mut self.stage, Stage::Outside)
+        else {
             return false;
         };
-        if !is_fresh {
-            let mut host = self.host.lock();
-            let now = host.now.time();
-            if !host.inner.state.on_departure(&mut ticket, &self.host.policy.rules, now) {
-                host.on_no_answer(&ticket, false);
-                // Its arrival, which follows at once, plans again.
-                host.inner.next_plan = Time::PAST;
-                return false;
-            }
+        if !is_fresh && !self.host.lock().on_departure(&mut ticket) {
+            return false;
         }
         self.host.metrics.on_sent();
         self.stage = Stage::InFlight(ticket);
@@ -219,6 +229,22 @@ impl Place {
         let now = host.now.time();
         let wait = host.inner.state.check(&self.call, &host.host.policy.rules, now).ok()?;
         Some(refusal.own_backoff.max(wait.at_least - now)).filter(|wait| *wait <= self.wait_left())
+    }
+
+    /// Makes [`poll_recorded`](Place::poll_recorded) wait until a shared store has heard of the refusal, since a
+    /// worker may exit as soon as it has its response.
+    #[cfg(feature = "redis")]
+    pub fn record_refusal(&mut self) {
+        self.recording = self.host.lock().flush();
+    }
+
+    pub fn poll_recorded(&mut self, _cx: &mut Context<'_>) -> Poll<()> {
+        #[cfg(feature = "redis")]
+        if let Some(recording) = &mut self.recording {
+            let _stored_or_not = ready!(Pin::new(recording).poll(_cx));
+            self.recording = None;
+        }
+        Poll::Ready(())
     }
 
     /// Waits alone for this long before the next attempt queues.

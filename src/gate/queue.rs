@@ -51,7 +51,7 @@ struct Lane {
 
 /// Why a lane does not move. Times are local.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Blocked {
+pub(crate) struct Blocked {
     pub reason: Reason,
     pub until: Time,
     pub at_least: Time,
@@ -98,8 +98,8 @@ impl Plan {
     }
 
     #[cfg(feature = "redis")]
-    pub fn leaves_waiters(&self) -> bool {
-        !self.blocked.is_empty()
+    pub fn first_blocked(&self) -> Option<Blocked> {
+        self.blocked.iter().map(|(_, blocked)| *blocked).min_by_key(|blocked| blocked.until)
     }
 }
 
@@ -185,11 +185,21 @@ impl Queue {
     /// Admits up to `allowance` calls to `state`: normal before bulk, and first come first served among calls
     /// that want the same thing.
     pub fn plan(&self, state: &mut State, rules: &Rules, now: Now, mut allowance: u32) -> Plan {
-        let mut plan = Plan { decisions: Vec::new(), blocked: SmallVec::new(), next: Time::NEVER, at_least: Time::NEVER };
+        let mut plan = Plan {
+            decisions: Vec::new(),
+            blocked: SmallVec::new(),
+            next: Time::NEVER,
+            at_least: Time::NEVER,
+        };
         let is_scouting = state.is_scouting();
-        let turn = |key: &LaneKey, order: u64| Reverse((if is_scouting { key.suspicion } else { 0 }, key.bulk, order, *key));
-        let mut turns: BinaryHeap<_> =
-            self.lanes.iter().filter_map(|(key, lane)| Some(turn(key, *lane.line.first_key_value()?.0))).collect();
+        let turn = |key: &LaneKey, order: u64| {
+            Reverse((if is_scouting { key.suspicion } else { 0 }, key.bulk, order, *key))
+        };
+        let mut turns: BinaryHeap<_> = self
+            .lanes
+            .iter()
+            .filter_map(|(key, lane)| Some(turn(key, *lane.line.first_key_value()?.0)))
+            .collect();
         let mut claimed: Claims = 0;
 
         while let Some(Reverse((.., order, key))) = turns.pop() {
@@ -214,7 +224,11 @@ impl Queue {
                                 plan.next = plan.next.min(deadline);
                                 break;
                             }
-                            plan.decisions.push((lane.line[&late], late, Err(Failure::WaitTooLong { needs })));
+                            plan.decisions.push((
+                                lane.line[&late],
+                                late,
+                                Err(Failure::WaitTooLong { needs }),
+                            ));
                         }
                         if wait.draws & claimed == 0 {
                             plan.at_least = plan.at_least.min(at_least);

@@ -48,7 +48,8 @@ impl HostStatus {
             }));
             status.held_for = status.held_for.max(locked.held_until() - locked.now.local);
             status.gap = status.gap.max(state.gap(rules));
-            status.concurrency_cap = status.concurrency_cap.into_iter().chain(state.concurrency_cap(rules)).min();
+            status.concurrency_cap =
+                status.concurrency_cap.into_iter().chain(state.concurrency_cap(rules)).min();
             status.given_up |= state.gave_up(rules);
             status.queued += locked.inner.queue.len();
             status.in_flight += totals.in_flight as usize;

@@ -40,7 +40,8 @@ impl Shard {
 
     /// Forgets the idle hosts that were used longest ago, leaving `keep` of them.
     fn sweep(&mut self, keep: usize, now: Time, forget: &dyn Fn(&Arc<Host>)) {
-        let mut idle: Vec<_> = self.all().filter_map(|host| Some((idle_since(host, now)?, Arc::clone(host)))).collect();
+        let mut idle: Vec<_> =
+            self.all().filter_map(|host| Some((idle_since(host, now)?, Arc::clone(host)))).collect();
         let excess = idle.len().saturating_sub(keep);
         if excess < idle.len() {
             idle.select_nth_unstable_by_key(excess, |(since, _)| *since);

@@ -46,7 +46,7 @@ pub(crate) struct History {
 
 /// The recent average cost in one unit, for calls that state none.
 #[derive(Clone, Copy, Debug, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct AverageCost(f64);
 
 impl AverageCost {
@@ -84,6 +84,12 @@ pub(crate) struct Ticket {
 }
 
 impl Ticket {
+    /// Whether the moment of its departure goes into the state.
+    #[cfg(feature = "redis")]
+    pub fn is_timed(&self) -> bool {
+        self.is_spaced() || !self.written.is_empty()
+    }
+
     /// Whether its departure must be confirmed even if it leaves at once.
     pub fn is_spaced(&self) -> bool {
         !self.gap.is_zero()

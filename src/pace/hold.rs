@@ -14,6 +14,8 @@ const PATIENT_REFUSALS: u32 = 80;
 const GIVEN_UP_SCOUT_INTERVAL: Duration = Duration::from_secs(60);
 /// When more calls than this are refused in a row, the host is the cause and not they.
 const MAX_OWN_RUN: u32 = 3;
+/// So it is when this share of its answers are refusals of different calls.
+const MAX_HEALTHY_SHARE: f32 = 0.3;
 
 /// Whose fault a refusal is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +29,7 @@ pub(super) enum Blame {
 }
 
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Hold {
     pub until: Time,
     /// When the latest burst began, by the clock and by sequence number.
@@ -41,6 +43,8 @@ pub(super) struct Hold {
     /// Calls that ran out of attempts in that streak.
     spent_calls: u32,
     own_run: u32,
+    /// The recent share of answers that were a call's first or second refusal.
+    refused_share: f32,
     /// One past the highest sequence number accepted.
     accepted: u64,
     /// A crawler gave up, which lasts.
@@ -108,6 +112,7 @@ impl Hold {
             return false;
         }
         (self.streak, self.spent_calls, self.own_run) = (0, 0, 0);
+        self.refused_share -= self.refused_share / 16.0;
         self.accepted = self.accepted.max(ticket.seq + 1);
         let recovered = !self.accepting && !self.left_before_hold(ticket);
         self.accepting |= recovered;
@@ -123,9 +128,14 @@ impl Hold {
         ticket.seq < self.began.1 || ticket.at < self.began.0
     }
 
-    pub fn blame(&self, ticket: &Ticket, history: History) -> Blame {
+    pub fn on_refusal(&mut self, ticket: &Ticket, history: History) -> Blame {
         let others_accepted = history.refusals > 0 && self.accepted > history.since;
-        if others_accepted && (history.own >= 2 || self.accepting && self.own_run < MAX_OWN_RUN) {
+        let is_healthy = self.refused_share < MAX_HEALTHY_SHARE;
+        if history.refusals < 2 {
+            self.refused_share += (1.0 - self.refused_share) / 16.0;
+        }
+        if others_accepted && is_healthy && (history.own >= 2 || self.accepting && self.own_run < MAX_OWN_RUN)
+        {
             Blame::Own
         } else if self.left_before_hold(ticket) {
             Blame::SameBurst

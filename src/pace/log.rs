@@ -19,7 +19,7 @@ pub(super) struct Span {
 /// A sliding log. A call is entered when it leaves and moved when it is answered, since the server counts
 /// it at some moment between the two.
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Log {
     left: Entries,
     answered: Entries,
@@ -29,6 +29,12 @@ impl Log {
     pub fn on_send(&mut self, cost: i64, now: Time, span: Span) {
         let lifetime = span.window.saturating_add(span.transit);
         self.left.add(cost, now, lifetime);
+    }
+
+    /// Enters spending that the server had counted by `counted`.
+    #[cfg(any(feature = "file", feature = "redis"))]
+    pub fn enter(&mut self, cost: i64, counted: Time, span: Span) {
+        self.answered.add(cost, counted, span.window);
     }
 
     pub fn on_refund(&mut self, cost: i64, sent: Time) {
@@ -52,6 +58,14 @@ impl Log {
         )
     }
 
+    /// When each part of what still counts expires, in order.
+    #[cfg(feature = "file")]
+    pub fn expiries(&self, now: Time, span: Span) -> Vec<(Time, i64)> {
+        let mut expiries: Vec<_> = self.live(now, span).into_iter().flatten().collect();
+        expiries.sort_unstable();
+        expiries
+    }
+
     pub fn used(&self, now: Time, span: Span) -> i64 {
         self.live(now, span).into_iter().flatten().map(|(_, amount)| amount).sum()
     }
@@ -65,7 +79,9 @@ impl Log {
         let [mut left, mut answered] = self.live(now, span).map(Iterator::peekable);
         while used > allowed {
             let left_first = left.peek().is_some_and(|next| answered.peek().is_none_or(|other| next < other));
-            let Some((expiry, amount)) = (if left_first { left.next() } else { answered.next() }) else { break };
+            let Some((expiry, amount)) = (if left_first { left.next() } else { answered.next() }) else {
+                break;
+            };
             (used, time) = (used - amount, expiry);
         }
         time
@@ -76,8 +92,14 @@ impl Log {
         self.left.total > 0
     }
 
+    /// An entry that began before `time` counts in proportion.
     pub fn answered_since(&self, time: Time) -> i64 {
-        self.answered.list.iter().rev().take_while(|entry| entry.last > time).map(|entry| entry.amount).sum()
+        let part = |entry: &Entry| match entry.first < time {
+            true => (entry.amount as f64 * (entry.last - time).div_duration_f64(entry.last - entry.first))
+                .ceil() as i64,
+            false => entry.amount,
+        };
+        self.answered.list.iter().rev().take_while(|entry| entry.last > time).map(part).sum()
     }
 
     /// Keeps one part in `parts` of each entry.
@@ -96,14 +118,14 @@ impl Log {
 }
 
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 struct Entries {
     list: VecDeque<Entry>,
     total: i64,
 }
 
 #[derive(Clone, Copy, Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 struct Entry {
     first: Time,
     last: Time,
@@ -112,6 +134,9 @@ struct Entry {
 
 impl Entries {
     fn add(&mut self, amount: i64, now: Time, lifetime: Duration) {
+        if amount == 0 {
+            return;
+        }
         self.total += amount;
         let lifetime = (Time::PAST + lifetime).as_micros();
         if let Some(entry) = self.list.back_mut()

@@ -46,7 +46,7 @@ pub(crate) use self::{
 };
 
 #[derive(Clone, Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct State {
     /// Tickets of another generation are not counted in this state.
     generation: u32,
@@ -142,7 +142,9 @@ impl State {
         if !self.counts(ticket) {
             return self.hold.until <= now;
         }
-        if !(self.hold.allows(ticket, now) && self.budget.allows(ticket, now)) || now < self.last_left + ticket.gap {
+        if !(self.hold.allows(ticket, now) && self.budget.allows(ticket, now))
+            || now < self.last_left + ticket.gap
+        {
             return false;
         }
         let fits = now <= ticket.left || self.written.on_late_departure(ticket, rules, now);
@@ -183,12 +185,19 @@ impl State {
         }
     }
 
-    pub fn on_answer(&mut self, call: &Call, ticket: &Ticket, answer: &Answer, rules: &Rules, now: Time) -> Option<Refusal> {
+    pub fn on_answer(
+        &mut self,
+        call: &Call,
+        ticket: &Ticket,
+        answer: &Answer,
+        rules: &Rules,
+        now: Time,
+    ) -> Option<Refusal> {
         let is_refusal = answer.kind.is_refusal();
         if !self.land(ticket) {
             return is_refusal.then(|| self.on_stray_refusal(call, answer, rules, now));
         }
-        let blame = is_refusal.then(|| self.hold.blame(ticket, call.history));
+        let blame = is_refusal.then(|| self.hold.on_refusal(ticket, call.history));
         if let Some(date) = answer.signals.date.filter(|_| !answer.signals.cached) {
             self.timing.on_date(date, ticket.left, now);
         }
@@ -217,7 +226,14 @@ impl State {
     }
 
     /// An answer to a call that reached the host without asking, by a redirect.
-    pub fn on_uninvited_answer(&mut self, call: &Call, took: Duration, answer: &Answer, rules: &Rules, now: Time) -> Option<Refusal> {
+    pub fn on_uninvited_answer(
+        &mut self,
+        call: &Call,
+        took: Duration,
+        answer: &Answer,
+        rules: &Rules,
+        now: Time,
+    ) -> Option<Refusal> {
         let mut ticket = self.on_send(call, rules, now);
         ticket.at = now - took;
         self.on_answer(call, &ticket, answer, rules, now)
@@ -226,9 +242,17 @@ impl State {
     fn on_accepted(&mut self, ticket: &Ticket, answer: &Answer, rules: &Rules, now: Time) {
         let before = self.hold.is_scouting().then(|| self.hold.clone());
         if self.hold.on_accepted(ticket, answer.signals.cached) {
-            self.discovery.on_recovery(ticket, |seq| before.as_ref().is_some_and(|hold| hold.accepted_after(seq)));
+            self.discovery.on_recovery(ticket, self.hold.until, |seq| {
+                before.as_ref().is_some_and(|hold| hold.accepted_after(seq))
+            });
         }
-        self.discovery.on_accepted(ticket, answer.kind == AnswerKind::ServerError, self.in_flight + 1, rules, now);
+        self.discovery.on_accepted(
+            ticket,
+            answer.kind == AnswerKind::ServerError,
+            self.in_flight + 1,
+            rules,
+            now,
+        );
     }
 
     /// Holds the host, or lengthens its hold, on word from another scope, worker or run.
@@ -252,8 +276,16 @@ impl State {
 
     /// Forgets all that was learned. Calls in flight still count as such.
     pub fn reset(&mut self) {
-        let (next_seq, in_flight, share, asked_gap) = (self.next_seq, self.in_flight, self.share, self.asked_gap);
-        *self = State { next_seq, first_seq: next_seq, in_flight, share, asked_gap, ..State::new(self.generation) };
+        let (next_seq, in_flight, share, asked_gap) =
+            (self.next_seq, self.in_flight, self.share, self.asked_gap);
+        *self = State {
+            next_seq,
+            first_seq: next_seq,
+            in_flight,
+            share,
+            asked_gap,
+            ..State::new(self.generation)
+        };
     }
 
     /// Until when forgetting this state could send a call that it would have kept back.

@@ -77,14 +77,27 @@ impl State {
     }
 
     /// A refusal of a call that this state does not know is still the server's word.
-    pub(super) fn on_stray_refusal(&mut self, call: &Call, answer: &Answer, rules: &Rules, now: Time) -> Refusal {
+    pub(super) fn on_stray_refusal(
+        &mut self,
+        call: &Call,
+        answer: &Answer,
+        rules: &Rules,
+        now: Time,
+    ) -> Refusal {
         let empty = answer.signals.quotas.iter().filter(|quota| quota.is_empty());
-        let length = hold::length(stated_wait(answer, empty.filter_map(|quota| quota.reset_in).max()), 1, rules);
+        let length =
+            hold::length(stated_wait(answer, empty.filter_map(|quota| quota.reset_in).max()), 1, rules);
         let hold = self.lengthen_hold(length, answer, rules, now);
         Refusal { hold, history: self.with_refusal(call.history), ..Refusal::default() }
     }
 
-    fn lengthen_hold(&mut self, length: Duration, answer: &Answer, rules: &Rules, now: Time) -> Option<Duration> {
+    fn lengthen_hold(
+        &mut self,
+        length: Duration,
+        answer: &Answer,
+        rules: &Rules,
+        now: Time,
+    ) -> Option<Duration> {
         (now + length > self.hold.until.max(now)).then(|| {
             let length = hold::with_jitter(length, answer.jitter, rules);
             self.hold_until(now + length, now);

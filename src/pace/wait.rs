@@ -81,7 +81,15 @@ impl Wait {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Denial {
     /// More than `max_pause` is left of a hold.
-    Held { left: Duration },
-    GaveUp { next_scout: Option<Duration> },
-    NeverFits { unit: Unit, cost: u64, limit: u64 },
+    Held {
+        left: Duration,
+    },
+    GaveUp {
+        next_scout: Option<Duration>,
+    },
+    NeverFits {
+        unit: Unit,
+        cost: u64,
+        limit: u64,
+    },
 }

@@ -15,17 +15,28 @@ const MAX_TRANSIT: Duration = Duration::from_secs(5);
 
 /// What has been spent under each of the policy's limits.
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Written(Vec<Account>);
 
 /// Accounts go by unit and span, not position, so workers whose policies differ can share them.
 #[derive(Clone, Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 struct Account {
     unit: Id,
     per: Duration,
     log: Log,
     average: AverageCost,
+}
+
+/// An account as the state file keeps it.
+#[cfg(feature = "file")]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub(super) struct Spending {
+    unit: Id,
+    /// In microseconds.
+    per: u64,
+    /// When each amount stops counting.
+    until: Vec<(Time, u64)>,
 }
 
 impl Account {
@@ -53,10 +64,18 @@ impl Written {
     }
 
     /// `share` is the number of workers that each keep this account on their own.
-    pub fn check(&self, call: &Call, rules: &Rules, share: u32, now: Time, wait: &mut Wait) -> Result<(), Denial> {
+    pub fn check(
+        &self,
+        call: &Call,
+        rules: &Rules,
+        share: u32,
+        now: Time,
+        wait: &mut Wait,
+    ) -> Result<(), Denial> {
         for limit in &rules.limits {
             let (account, count) = (self.account(limit), amount(limit.count));
-            let cost = account.map(|account| account.average).unwrap_or_default().of(call, limit.unit.id(), count);
+            let cost =
+                account.map(|account| account.average).unwrap_or_default().of(call, limit.unit.id(), count);
             if cost > count {
                 return Err(Denial::NeverFits { unit: limit.unit, cost: cost as u64, limit: limit.count });
             }
@@ -116,6 +135,32 @@ impl Written {
         self.0.iter().map(|account| account.log.falls_to(0, now, account.span())).max().unwrap_or(now)
     }
 
+    #[cfg(feature = "file")]
+    pub fn remember(&self, now: Time, to_wall: impl Fn(Time) -> Time) -> Vec<Spending> {
+        let accounts = self.0.iter().map(|account| {
+            let expiries = account.log.expiries(now, account.span()).into_iter();
+            let until = expiries.map(|(time, amount)| (to_wall(time), amount.unsigned_abs())).collect();
+            Spending { unit: account.unit, per: account.per.as_micros() as u64, until }
+        });
+        accounts.filter(|spending| !spending.until.is_empty()).collect()
+    }
+
+    #[cfg(feature = "file")]
+    pub fn recall(&mut self, memory: &[Spending], rules: &Rules, now: Time, wall: Time) {
+        for limit in &rules.limits {
+            let is_its = |spending: &&Spending| {
+                spending.unit == limit.unit.id() && u128::from(spending.per) == limit.per.as_micros()
+            };
+            let parts =
+                memory.iter().find(is_its).into_iter().flat_map(|spending| spending.until.iter().take(1_024));
+            for &(until, spent) in parts.filter(|(until, _)| *until > wall) {
+                let account = self.open(limit);
+                let left = (until - wall).min(limit.per + account.span().transit);
+                account.log.enter(amount(spent), now + left - limit.per, account.span());
+            }
+        }
+    }
+
     #[cfg(feature = "redis")]
     pub fn divide(&mut self, parts: u32) {
         self.0.iter_mut().for_each(|account| account.log.divide(parts));
@@ -125,10 +170,10 @@ impl Written {
     #[cfg(feature = "redis")]
     pub fn absorb(&mut self, alone: &Written, since: Time, rules: &Rules, now: Time) {
         for limit in &rules.limits {
-            let spent = alone.account(limit).map_or(0, |own| own.log.answered_since(since.max(now - own.per)));
+            let spent =
+                alone.account(limit).map_or(0, |own| own.log.answered_since(since.max(now - own.per)));
             let account = self.open(limit);
-            account.log.on_send(spent, now, account.span());
-            account.log.on_answer(spent, now, now, account.span());
+            account.log.enter(spent, now, account.span());
         }
     }
 }

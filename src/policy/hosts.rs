@@ -39,7 +39,10 @@ impl Policies {
             let suffix = &host[dot..];
             [Some(suffix), suffix.rsplit_once(':').map(|(without_port, _)| without_port)]
         });
-        std::iter::once(host).chain(wildcards.flatten()).find_map(|key| self.named.get(key)).unwrap_or(&self.default)
+        std::iter::once(host)
+            .chain(wildcards.flatten())
+            .find_map(|key| self.named.get(key))
+            .unwrap_or(&self.default)
     }
 }
 
@@ -48,7 +51,8 @@ pub(crate) fn pattern(typed: &str) -> Result<String, ConfigError> {
     let pattern = name::from_typed(typed);
     let name = pattern.strip_prefix("*.").unwrap_or(&pattern);
     let after_scheme = typed.trim().split_once("://").map_or(typed.trim(), |(_, rest)| rest);
-    let has_bad_port = name.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']') && port.parse::<u16>().is_err());
+    let has_bad_port =
+        name.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']') && port.parse::<u16>().is_err());
     let fault = if name.is_empty() {
         "it is empty"
     } else if name.contains('*') {
@@ -59,7 +63,10 @@ pub(crate) fn pattern(typed: &str) -> Result<String, ConfigError> {
         "write an international name in its xn-- form"
     } else if has_bad_port {
         "its port is not a number up to 65535"
-    } else if name.len() > name::MAX_LEN || name.starts_with('.') || name.parse::<http::uri::Authority>().is_err() {
+    } else if name.len() > name::MAX_LEN
+        || name.starts_with('.')
+        || name.parse::<http::uri::Authority>().is_err()
+    {
         "it is not a valid host name"
     } else {
         return Ok(pattern.into_owned());
@@ -80,8 +87,14 @@ fn fault(policy: &Policy) -> Option<&'static str> {
         (rules.min_hold > rules.max_hold, "min_hold must not exceed max_hold"),
         (rules.min_gap > MAX_SPAN, "min_gap must be at most a year"),
         (rules.limits.len() > MAX_LIMITS, "at most 16 limits can be written"),
-        (limits().any(|limit| !(1..=MAX_AMOUNT).contains(&limit.count)), "a limit's count must be from 1 to 2^48"),
-        (limits().any(|limit| limit.per.is_zero() || limit.per > MAX_SPAN), "a limit's span must be above zero and at most a year"),
+        (
+            limits().any(|limit| !(1..=MAX_AMOUNT).contains(&limit.count)),
+            "a limit's count must be from 1 to 2^48",
+        ),
+        (
+            limits().any(|limit| limit.per.is_zero() || limit.per > MAX_SPAN),
+            "a limit's span must be above zero and at most a year",
+        ),
     ];
     faults.into_iter().find(|(is_faulty, _)| *is_faulty).map(|(_, fault)| fault)
 }

@@ -244,7 +244,10 @@ impl Policy {
     ///
     /// let policy = Policy::new().cost_by(|request| Some(Cost::new("tokens", request.body()?.len() as u64 / 4)));
     /// ```
-    pub fn cost_by(mut self, cost: impl Fn(&RequestView<'_>) -> Option<Cost> + Send + Sync + 'static) -> Policy {
+    pub fn cost_by(
+        mut self,
+        cost: impl Fn(&RequestView<'_>) -> Option<Cost> + Send + Sync + 'static,
+    ) -> Policy {
         self.cost = Some(Arc::new(cost));
         self
     }
@@ -258,7 +261,10 @@ impl Policy {
     ///     (response.headers().get("grpc-status")? == "8").then_some(Verdict::Refused)
     /// });
     /// ```
-    pub fn classify(mut self, classify: impl Fn(&ResponseView<'_>) -> Option<Verdict> + Send + Sync + 'static) -> Policy {
+    pub fn classify(
+        mut self,
+        classify: impl Fn(&ResponseView<'_>) -> Option<Verdict> + Send + Sync + 'static,
+    ) -> Policy {
         self.classify = Some(Arc::new(classify));
         self
     }

@@ -35,7 +35,8 @@ impl Scope {
     pub fn of_credential(request: &RequestView<'_>) -> Option<Scope> {
         let values = CREDENTIALS.iter().filter_map(|name| request.headers().get(*name));
         // `Bearer x`, `bearer  x` and `token x` are one credential.
-        let secrets = values.filter_map(|value| value.as_bytes().trim_ascii().splitn(2, |byte| *byte == b' ').last());
+        let secrets =
+            values.filter_map(|value| value.as_bytes().trim_ascii().splitn(2, |byte| *byte == b' ').last());
         let user_info = request.target.authority.rsplit_once('@').map(|(user_info, _)| user_info.as_bytes());
         Scope::of(secrets.map(<[u8]>::trim_ascii).chain(user_info))
     }

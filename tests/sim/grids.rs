@@ -10,7 +10,8 @@ use super::{
 };
 
 const ALGORITHMS: &[Algorithm] = &[FixedOnClock, FixedFromFirstHit, SlidingLog, TokenBucket];
-const STATED: &[Dialect] = &[Delta(Up), Delta(Down), Delta(Milliseconds), Epoch(Up), Epoch(Down), Epoch(Milliseconds)];
+const STATED: &[Dialect] =
+    &[Delta(Up), Delta(Down), Delta(Milliseconds), Epoch(Up), Epoch(Down), Epoch(Milliseconds)];
 /// Calls and seconds.
 const LIMITS: &[(u64, u64)] = &[(10, 10), (10, 60), (60, 30), (100, 10), (100, 60), (1_000, 10), (1_000, 60)];
 const UNSTATED_LIMITS: &[(u64, u64)] = &[(20, 1), (20, 2), (100, 10), (30, 30), (60, 60)];
@@ -19,7 +20,12 @@ const CALLERS: &[u64] = &[1, 8, 32, 256];
 const QUICK: &[(u64, u64)] = &[(20, 60), (100, 600)];
 
 /// Every combination, as jobs of nine and a half to ten and a half windows.
-fn cross(algorithms: &[Algorithm], dialects: &[Dialect], limits: &[(u64, u64)], answers: &[(u64, u64)]) -> Vec<Scenario> {
+fn cross(
+    algorithms: &[Algorithm],
+    dialects: &[Dialect],
+    limits: &[(u64, u64)],
+    answers: &[(u64, u64)],
+) -> Vec<Scenario> {
     let mut grid = Vec::new();
     for &algorithm in algorithms {
         for &dialect in dialects {
@@ -64,7 +70,10 @@ pub fn all_answers_slow() -> Vec<Scenario> {
 }
 
 pub fn counted_midway() -> Vec<Scenario> {
-    with(cross(ALGORITHMS, STATED, LIMITS, &[(20, 4_000), (2_000, 4_000)]), |job| Scenario { counts_midway: true, ..job })
+    with(cross(ALGORITHMS, STATED, LIMITS, &[(20, 4_000), (2_000, 4_000)]), |job| Scenario {
+        counts_midway: true,
+        ..job
+    })
 }
 
 pub fn sliding_counter() -> Vec<Scenario> {
@@ -76,11 +85,17 @@ pub fn very_slow_answers() -> Vec<Scenario> {
 }
 
 pub fn stranger() -> Vec<Scenario> {
-    with(cross(ALGORITHMS, &[Delta(Up), Epoch(Up)], LIMITS, QUICK), |job| Scenario { stranger: 1.0 / 3.0, ..job })
+    with(cross(ALGORITHMS, &[Delta(Up), Epoch(Up)], LIMITS, QUICK), |job| Scenario {
+        stranger: 1.0 / 3.0,
+        ..job
+    })
 }
 
 pub fn lagging_counter() -> Vec<Scenario> {
-    with(cross(ALGORITHMS, &[Delta(Up), Epoch(Up)], LIMITS, QUICK), |job| Scenario { lag: Duration::from_secs(1), ..job })
+    with(cross(ALGORITHMS, &[Delta(Up), Epoch(Up)], LIMITS, QUICK), |job| Scenario {
+        lag: Duration::from_secs(1),
+        ..job
+    })
 }
 
 pub fn no_reset() -> Vec<Scenario> {
@@ -88,12 +103,20 @@ pub fn no_reset() -> Vec<Scenario> {
 }
 
 pub fn tokens() -> Vec<Scenario> {
-    let grid = cross(&[TokenBucket], &[Tokens], &[(30_000, 60), (200_000, 60), (2_000_000, 60)], &[(300, 1_000), (1_000, 8_000)]);
+    let grid = cross(
+        &[TokenBucket],
+        &[Tokens],
+        &[(30_000, 60), (200_000, 60), (2_000_000, 60)],
+        &[(300, 1_000), (1_000, 8_000)],
+    );
     with(grid, |job| Scenario { cost: 1_500, calls: job.calls / 1_500, ..job })
 }
 
 pub fn unstated() -> Vec<Scenario> {
-    with(cross(ALGORITHMS, &[RetryAfterOnly, Nothing], UNSTATED_LIMITS, QUICK), |job| Scenario { calls: 3_000, ..job })
+    with(cross(ALGORITHMS, &[RetryAfterOnly, Nothing], UNSTATED_LIMITS, QUICK), |job| Scenario {
+        calls: 3_000,
+        ..job
+    })
 }
 
 pub fn first_burst() -> Vec<Scenario> {

@@ -30,12 +30,22 @@ pub struct Limiter {
 
 impl Limiter {
     pub fn new(algorithm: Algorithm, limit: u64, window: f64) -> Limiter {
-        Limiter { algorithm, limit: limit as f64, window, since: 0.0, used: 0.0, used_before: 0.0, hits: VecDeque::new() }
+        Limiter {
+            algorithm,
+            limit: limit as f64,
+            window,
+            since: 0.0,
+            used: 0.0,
+            used_before: 0.0,
+            hits: VecDeque::new(),
+        }
     }
 
     fn advance(&mut self, now: f64) {
         match self.algorithm {
-            Algorithm::FixedFromFirstHit if now >= self.since + self.window => (self.since, self.used) = (now, 0.0),
+            Algorithm::FixedFromFirstHit if now >= self.since + self.window => {
+                (self.since, self.used) = (now, 0.0)
+            }
             Algorithm::FixedOnClock | Algorithm::SlidingCounter if now >= self.since + self.window => {
                 self.used_before = if now < self.since + 2.0 * self.window { self.used } else { 0.0 };
                 (self.since, self.used) = ((now / self.window).floor() * self.window, 0.0);
@@ -47,7 +57,8 @@ impl Limiter {
                 }
             }
             Algorithm::TokenBucket => {
-                (self.since, self.used) = (now, (self.used - (now - self.since) * self.limit / self.window).max(0.0));
+                (self.since, self.used) =
+                    (now, (self.used - (now - self.since) * self.limit / self.window).max(0.0));
             }
             _ => {}
         }
@@ -55,7 +66,8 @@ impl Limiter {
 
     pub fn remaining(&self, now: f64) -> f64 {
         let is_fading = self.algorithm == Algorithm::SlidingCounter;
-        let fading = if is_fading { self.used_before * (1.0 - (now - self.since) / self.window) } else { 0.0 };
+        let fading =
+            if is_fading { self.used_before * (1.0 - (now - self.since) / self.window) } else { 0.0 };
         (self.limit - self.used - fading + 1e-6).max(0.0)
     }
 
@@ -72,7 +84,11 @@ impl Limiter {
 
     /// What has been counted since `time`.
     pub fn spent_since(&self, time: f64) -> f64 {
-        let start = if matches!(self.algorithm, Algorithm::SlidingLog | Algorithm::TokenBucket) { 0.0 } else { self.since };
+        let start = if matches!(self.algorithm, Algorithm::SlidingLog | Algorithm::TokenBucket) {
+            0.0
+        } else {
+            self.since
+        };
         self.hits.iter().rev().take_while(|(at, _)| *at > time && *at >= start).map(|(_, cost)| cost).sum()
     }
 
@@ -89,8 +105,12 @@ impl Limiter {
         let lacking = cost - self.remaining(now);
         match self.algorithm {
             Algorithm::TokenBucket => lacking * self.window / self.limit,
-            Algorithm::SlidingCounter if self.used + cost <= self.limit => lacking * self.window / self.used_before,
-            Algorithm::SlidingCounter => self.reset_in(now) + (self.used + cost - self.limit) * self.window / self.used,
+            Algorithm::SlidingCounter if self.used + cost <= self.limit => {
+                lacking * self.window / self.used_before
+            }
+            Algorithm::SlidingCounter => {
+                self.reset_in(now) + (self.used + cost - self.limit) * self.window / self.used
+            }
             _ => self.reset_in(now),
         }
     }

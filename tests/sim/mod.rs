@@ -70,9 +70,11 @@ pub struct Run {
 impl Scenario {
     pub fn run(self, client: Client) -> Run {
         fastrand::seed(self.seed);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         runtime.block_on(async {
-            let (server, layer, start) = (Server::new(self, client == Client::Shortest), RateLimitLayer::new(), Instant::now());
+            let (server, layer, start) =
+                (Server::new(self, client == Client::Shortest), RateLimitLayer::new(), Instant::now());
             let halfway = if self.pause.is_zero() { self.calls } else { self.calls / 2 };
             let mut lost = self.work(client, &server, &layer, 0..halfway).await;
             sleep(self.pause).await;
@@ -82,13 +84,21 @@ impl Scenario {
     }
 
     /// Returns the number of calls lost.
-    async fn work(self, client: Client, server: &Arc<Server>, layer: &RateLimitLayer, calls: std::ops::Range<u64>) -> u64 {
+    async fn work(
+        self,
+        client: Client,
+        server: &Arc<Server>,
+        layer: &RateLimitLayer,
+        calls: std::ops::Range<u64>,
+    ) -> u64 {
         let (next, mut callers) = (Arc::new(AtomicU64::new(calls.start)), tokio::task::JoinSet::new());
         for _ in 0..self.callers {
             let (next, server, layer) = (next.clone(), server.clone(), layer.clone());
             callers.spawn(async move {
                 let mut lost = 0;
-                while let Some(index) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|index| *index < calls.end) {
+                while let Some(index) =
+                    Some(next.fetch_add(1, Ordering::Relaxed)).filter(|index| *index < calls.end)
+                {
                     let cost = fastrand::Rng::with_seed(index).u64(self.cost.div_ceil(2)..=self.cost * 3 / 2);
                     lost += u64::from(!call(client, &server, &layer, Item(index, cost)).await);
                 }
@@ -136,13 +146,17 @@ impl Summary {
         let (next, summaries) = (AtomicU64::new(0), Mutex::new(clients.map(|_| Summary::default())));
         let work = || {
             while let Some(scenario) = grid.get(next.fetch_add(1, Ordering::Relaxed) as usize) {
-                let (shortest, runs) = (scenario.run(Client::Shortest), clients.map(|client| scenario.run(client)));
+                let (shortest, runs) =
+                    (scenario.run(Client::Shortest), clients.map(|client| scenario.run(client)));
+                // Each random refusal rightly holds the host for a second.
+                let shortest =
+                    shortest.time + Duration::from_secs_f64(scenario.random_refusals * scenario.calls as f64);
                 for (summary, run) in summaries.lock().unwrap().iter_mut().zip(runs) {
                     let refused = run.seen.iter().filter(|(_, accepted)| !accepted).count() as u64;
                     summary.calls += scenario.calls;
                     summary.refused += refused;
                     summary.lost += run.lost;
-                    summary.jobs.push((run.time.div_duration_f64(shortest.time), refused, *scenario));
+                    summary.jobs.push((run.time.div_duration_f64(shortest), refused, *scenario));
                 }
             }
         };

@@ -112,11 +112,19 @@ impl Server {
         books.seen.push((now - self.clock, fits));
         let retry_in = (!fits).then(|| if is_unlucky { 1.0 } else { books.limiter.retry_in(now, cost) });
 
-        let unseen = if scenario.lag.is_zero() { 0.0 } else { books.limiter.spent_since(now - scenario.lag.as_secs_f64()) };
+        let unseen = if scenario.lag.is_zero() {
+            0.0
+        } else {
+            books.limiter.spent_since(now - scenario.lag.as_secs_f64())
+        };
         let remaining = ((books.limiter.remaining(now) + unseen) as u64).min(scenario.limit);
         let (limit, reset_in) = (scenario.limit, books.limiter.reset_in(now));
         let trio = |reset| {
-            vec![("x-ratelimit-limit", limit.to_string()), ("x-ratelimit-remaining", remaining.to_string()), ("x-ratelimit-reset", reset)]
+            vec![
+                ("x-ratelimit-limit", limit.to_string()),
+                ("x-ratelimit-remaining", remaining.to_string()),
+                ("x-ratelimit-reset", reset),
+            ]
         };
         let mut headers = match scenario.dialect {
             Dialect::Delta(rounding) => trio(rounding.apply(reset_in)),
@@ -132,8 +140,16 @@ impl Server {
         if let Some(wait) = retry_in.filter(|_| scenario.dialect != Dialect::Nothing) {
             headers.push(("retry-after", Rounding::Up.apply(wait)));
         }
-        let response = Response::builder().status(if fits { StatusCode::OK } else { StatusCode::TOO_MANY_REQUESTS });
-        (headers.into_iter().fold(response, |response, (name, value)| response.header(name, value)).body(()).unwrap(), retry_in)
+        let response =
+            Response::builder().status(if fits { StatusCode::OK } else { StatusCode::TOO_MANY_REQUESTS });
+        (
+            headers
+                .into_iter()
+                .fold(response, |response, (name, value)| response.header(name, value))
+                .body(())
+                .unwrap(),
+            retry_in,
+        )
     }
 }
 

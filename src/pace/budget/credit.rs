@@ -3,7 +3,7 @@
 use super::Charge;
 
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Credit {
     /// What is surely left. Never negative.
     pub left: i64,

@@ -24,12 +24,14 @@ const MAX_TRANSIT_DOUBLINGS: u8 = 5;
 impl Meter {
     pub fn new(quota: &Quota, seen: &Observation<'_>) -> Meter {
         let window = quota.window.map(|window| window.min(Duration::from_secs(366 * 86_400)));
-        let mut meter = Meter::unspent(Meter::id_of(quota), quota.unit, quota.limit.map(amount), window, seen.now);
+        let mut meter =
+            Meter::unspent(Meter::id_of(quota), quota.unit, quota.limit.map(amount), window, seen.now);
         meter.born = seen.next_seq;
         // The calls in flight, this one included, were not charged when they left.
         let calls = i64::from(seen.in_flight) + 1;
         meter.credit.spend(calls);
-        meter.log.on_send(calls, seen.ticket.at, meter.span());
+        meter.log.on_send(1, seen.ticket.at, meter.span());
+        meter.log.on_send(calls - 1, seen.now, meter.span());
         meter.last_sent = (seen.ticket.seq, seen.ticket.at, Time::PAST);
         meter.window_cap = meter.credit.sent + meter.size - 1;
         meter
@@ -48,10 +50,10 @@ impl Meter {
             self.log.on_answer(charge.cost, ticket.at, counted, self.span());
         }
         self.passed_over = 0;
-        if self.scout.0 == ticket.seq {
+        if self.scout.0 == ticket.seq && (ticket.seq >= self.raised_from || !charge.is_scout) {
             // Any reset known now came from calls before this scout, which may have taken what it promised.
             self.scout.2 = Time::PAST;
-            self.reset = self.reset.filter(|_| quota.reset_in.is_none());
+            self.reset = self.reset.filter(|_| !charge.is_scout || quota.reset_in.is_none());
         }
         let is_first = self.newest.1 == Time::PAST;
         self.kind = match remaining {
@@ -78,17 +80,29 @@ impl Meter {
         Charge { meter: self.id, is_scout: false, cost, sent, done }
     }
 
-    fn on_count(&mut self, quota: &Quota, remaining: i64, charge: &Charge, was_charged: bool, seen: &Observation<'_>) -> bool {
+    fn on_count(
+        &mut self,
+        quota: &Quota,
+        remaining: i64,
+        charge: &Charge,
+        was_charged: bool,
+        seen: &Observation<'_>,
+    ) -> bool {
         let (ticket, now) = (seen.ticket, seen.now);
         let is_first = self.newest.1 == Time::PAST;
         let is_newest = ticket.seq >= self.newest.0;
         self.size = self.limit.unwrap_or(self.size.max(remaining + 1));
         let reset = Reset::stated(quota, self.span().transit, seen);
         if let Some(reset) = reset {
-            let wait = if quota.reset_is_absolute { reset.likely - ticket.left } else { quota.reset_in.unwrap_or_default() };
-            let longest = wait.min(seen.rules.max_hold).saturating_add(reset.grain);
+            let wait = if quota.reset_is_absolute {
+                reset.likely - ticket.left
+            } else {
+                quota.reset_in.unwrap_or_default()
+            };
+            let longest = window_bound(wait.min(seen.rules.max_hold), reset.grain);
             self.habits.longest_reset = self.habits.longest_reset.max(longest);
-            self.quiet_reset = Some(self.quiet_reset.filter(|known| known.latest > reset.latest).unwrap_or(reset));
+            self.quiet_reset =
+                Some(self.quiet_reset.filter(|known| known.latest > reset.latest).unwrap_or(reset));
         }
         if is_newest && self.unit.id() != Unit::REQUESTS.id() {
             self.infer_cost(remaining, is_first, seen);
@@ -119,7 +133,12 @@ impl Meter {
         if is_newest {
             (self.remaining, self.newest) = (remaining, (ticket.seq, ticket.at));
             if quota.reset_in.is_none() {
-                self.refill.on_answer(self.credit.left.wrapping_add(self.credit.sent), remaining, self.size, now);
+                self.refill.on_answer(
+                    self.credit.left.wrapping_add(self.credit.sent),
+                    remaining,
+                    self.size,
+                    now,
+                );
             }
         }
         let is_short = remaining < cost.max(1);
@@ -130,14 +149,21 @@ impl Meter {
     }
 
     /// The best floor on credit that this answer gives, and whether its own count is what gives it.
-    fn floor(&mut self, remaining: i64, reset: Option<Reset>, charge: &Charge, seen: &Observation<'_>) -> (i64, bool) {
+    fn floor(
+        &mut self,
+        remaining: i64,
+        reset: Option<Reset>,
+        charge: &Charge,
+        seen: &Observation<'_>,
+    ) -> (i64, bool) {
         let own = self.credit.floor(charge, remaining);
         let quiet = self.credit.quiet_floor(seen.ticket.seq == self.last_sent.0);
         let floor = own.max(quiet);
         let window = self.span().window;
         if self.limit.is_some() && reset.is_some() {
-            let is_same_window = (self.reset.zip(reset))
-                .is_some_and(|(known, stated)| seen.now < known.earliest && known.intersect(stated).is_some());
+            let is_same_window = (self.reset.zip(reset)).is_some_and(|(known, stated)| {
+                seen.now < known.earliest && known.intersect(stated).is_some()
+            });
             if !is_same_window {
                 self.window_cap = self.credit.sent.wrapping_add(self.size - charge.cost);
             }
@@ -147,7 +173,8 @@ impl Meter {
             }
         }
         if seen.now < self.habits.lags_until {
-            let recent = self.log.answered_since(seen.ticket.at - LAG.min(window / 4) - seen.timing.sure_delay());
+            let recent =
+                self.log.answered_since(seen.ticket.at - LAG.min(window / 4) - seen.timing.sure_delay());
             return (own.min(remaining - self.credit.in_flight() - recent), true);
         }
         (floor, own >= quiet)
@@ -176,7 +203,10 @@ impl Meter {
     fn refine_reset(&mut self, stated: Reset, promises: bool, is_newest: bool, sent: Time) {
         let is_later = self.reset.is_none_or(|known| stated.latest > known.latest);
         if promises {
-            let same = self.reset.filter(|known| sent < known.latest).and_then(|known| known.intersect(stated));
+            let same = self
+                .reset
+                .filter(|known| sent < known.latest && self.scout.2 == Time::PAST)
+                .and_then(|known| known.intersect(stated));
             if same.is_some() || is_newest || is_later {
                 (self.reset, self.scout.2) = (same.or(Some(stated)), Time::PAST);
             }
@@ -198,18 +228,39 @@ impl Meter {
             let elapsed = (seen.ticket.at - self.newest.1).as_secs_f64() / self.span().window.as_secs_f64();
             let spent = (self.remaining - remaining) as f64 + self.size as f64 * elapsed;
             // After a long pause the refill is too uncertain to subtract.
-            if elapsed < 0.1 && spent > 0.0 && remaining < self.size - self.size / 8 || elapsed < 0.001 && spent > 0.0 {
+            if elapsed < 0.1 && spent > 0.0 && remaining < self.size - self.size / 8
+                || elapsed < 0.001 && spent > 0.0
+            {
                 self.average.record(spent / (seen.ticket.seq - self.newest.0) as f64);
             }
         }
     }
 
     /// Compares what the server says around a reset with what our log expected.
-    fn test_beliefs(&mut self, remaining: i64, stated: Option<Reset>, charge: &Charge, seen: &Observation<'_>) {
+    fn test_beliefs(
+        &mut self,
+        remaining: i64,
+        stated: Option<Reset>,
+        charge: &Charge,
+        seen: &Observation<'_>,
+    ) {
         let (ticket, habits) = (seen.ticket, &mut self.habits);
         if let Some((known, stated)) = self.reset.zip(stated) {
             let was_aimed = !charge.is_scout && ticket.at >= known.likely && ticket.at < known.latest;
             habits.rounds_down |= was_aimed && remaining < charge.cost && known.intersect(stated).is_some();
+        }
+        // A whole window passed and left next to nothing: the old one fades out instead.
+        if let Some(stated) = stated {
+            let (last, window) = (habits.last_reset, habits.longest_reset);
+            habits.last_reset = last.max(stated.likely);
+            let has_just_reset = stated.earliest - last > window / 2 && ticket.left - last < window / 4;
+            habits.resets_whole |= has_just_reset && remaining >= self.size / 2;
+            // A reset that only ever means the next unit looks the same, until one brings many.
+            let is_window = habits.resets_whole || self.window.is_some_and(|stated| window > stated / 2);
+            if has_just_reset && is_window && remaining < self.size / 4 && habits.trickles == Belief::Untested
+            {
+                habits.trickles = Belief::Confirmed;
+            }
         }
         let (scout, expected, _) = self.scout;
         if scout != ticket.seq || self.limit.is_none() || stated.is_none() {
@@ -218,10 +269,10 @@ impl Meter {
         let found = remaining + charge.cost;
         if found < expected / 2 && expected >= self.size / 2 {
             habits.refills = Belief::Refuted;
-            if habits.trickles == Belief::Untested {
-                habits.trickles = Belief::Confirmed;
-            }
-        } else if habits.refills == Belief::Untested && found >= expected && found > (self.size / 2).max(charge.cost) {
+        } else if habits.refills == Belief::Untested
+            && found >= expected
+            && found > (self.size / 2).max(charge.cost)
+        {
             habits.refills = Belief::Confirmed;
         }
     }
@@ -253,4 +304,10 @@ impl Meter {
             (habits.resets_late, habits.refills) = (true, Belief::Refuted);
         }
     }
+}
+
+/// The longest that a window can be if `wait` is all of it. Servers that round to seconds have windows of seconds.
+fn window_bound(wait: Duration, grain: Duration) -> Duration {
+    let bound = wait.saturating_add(grain);
+    if grain.as_secs() > 0 { Duration::from_secs(bound.as_secs()) } else { bound }
 }

@@ -21,12 +21,13 @@ const DEFAULT_WINDOW: Duration = Duration::from_secs(60);
 const MAX_ADAPTIVE_GAP: Duration = Duration::from_secs(3);
 /// The longest that a call is first taken to need until the server counts it.
 pub(super) const FIRST_TRANSIT: Duration = Duration::from_secs(4);
+const SLOW_ANSWER: Duration = Duration::from_millis(250);
 /// Lowered this often, a quota is taken to have another user.
 const STRANGER_SIGNS: u8 = 3;
 
 /// How a quota is kept to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) enum Kind {
     /// By the remaining count that answers state.
     Counted,
@@ -40,7 +41,7 @@ pub(super) enum Kind {
 
 /// A hypothesis about the server that answers confirm or refute.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) enum Belief {
     #[default]
     Untested,
@@ -50,10 +51,12 @@ pub(super) enum Belief {
 
 /// What answers have shown about how the server keeps this quota.
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Habits {
     /// The furthest reset seen, which stands in for a window that is not stated.
     pub longest_reset: Duration,
+    /// The latest reset stated so far.
+    pub last_reset: Time,
     /// How often the assumed transit time proved too short and was doubled.
     pub transit_doublings: u8,
     /// A call aimed at the reset arrived before it.
@@ -62,6 +65,8 @@ pub(super) struct Habits {
     pub refills: Belief,
     /// It is given back bit by bit, whatever the reset says.
     pub trickles: Belief,
+    /// A reset brought half the quota or more.
+    pub resets_whole: bool,
     /// A reset did not bring even one call.
     pub resets_late: bool,
     /// It refused with credit left; spend evenly until then.
@@ -73,7 +78,7 @@ pub(super) struct Habits {
 }
 
 #[derive(Clone, Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Meter {
     pub id: Id,
     pub unit: Unit,
@@ -190,7 +195,13 @@ impl Meter {
         reserve.min(self.size - cost).max(0)
     }
 
-    pub fn check(&self, call: &Call, context: Context<'_>, claim: Claims, wait: &mut Wait) -> Result<(), Denial> {
+    pub fn check(
+        &self,
+        call: &Call,
+        context: Context<'_>,
+        claim: Claims,
+        wait: &mut Wait,
+    ) -> Result<(), Denial> {
         let (now, cost) = (context.now, self.cost(call));
         if let Some(limit) = self.limit.filter(|limit| cost > *limit) {
             return Err(Denial::NeverFits { unit: self.unit, cost: cost as u64, limit: limit as u64 });
@@ -201,9 +212,13 @@ impl Meter {
         let reserve = self.reserve(call, cost, context);
         let spare = self.credit.left - reserve;
         let (until, reason) = match self.kind {
-            Kind::Counted if spare >= cost => (self.last_sent.1 + self.gap(cost, spare, context), Reason::Pace),
+            Kind::Counted if spare >= cost => {
+                (self.last_sent.1 + self.gap(cost, spare, context), Reason::Pace)
+            }
             Kind::Counted => (self.next_without_credit(cost, reserve, context), Reason::Budget),
-            Kind::Concurrent if self.credit.in_flight() < self.size / i64::from(context.share) => return Ok(()),
+            Kind::Concurrent if self.credit.in_flight() < self.size / i64::from(context.share) => {
+                return Ok(());
+            }
             Kind::Concurrent => (self.last_sent.1 + context.timing.scout_interval(), Reason::Concurrency),
             Kind::Spread | Kind::Logged => {
                 let allowed = (self.size - reserve) / i64::from(context.share) - cost;
@@ -213,7 +228,11 @@ impl Meter {
         };
         // An answer may bring credit or a nearer reset.
         let is_firm = self.credit.in_flight() == 0 || self.kind == Kind::Spread && !self.log.awaits_answers();
-        if is_firm { wait.firm(until, reason, claim) } else { wait.soft(until, reason, claim) }
+        if is_firm {
+            wait.firm(until, reason, claim)
+        } else {
+            wait.soft(until, reason, claim)
+        }
         Ok(())
     }
 
@@ -232,7 +251,11 @@ impl Meter {
         }
         let gap = match self.reset {
             Some(reset) => {
-                let aim = if self.habits.rounds_down { reset.latest.min(reset.likely + reset.grain) } else { reset.likely };
+                let aim = if self.habits.rounds_down {
+                    reset.latest.min(reset.likely + reset.grain)
+                } else {
+                    reset.likely
+                };
                 let spread = scale(aim - self.last_sent.1, 1.0 / (spare / cost.max(1)).max(1) as f64);
                 let is_blind = is_doubted || context.share > 1 || is_even && spread.is_zero();
                 if is_blind { spread.max(self.steady(cost)) } else { spread }
@@ -258,10 +281,18 @@ impl Meter {
             let refilled = scale(self.refill.time_for(lacking, self.steady(lacking)), 1.25).min(span.window);
             let by_log = if self.window.is_some() { log_has_room() } else { Time::PAST };
             let patience = self.stated_at + DEFAULT_WINDOW + FIRST_TRANSIT;
-            return self.scout.2.max(self.stated_at + refilled.min(context.rules.max_hold)).max(by_log.min(patience));
+            return self
+                .scout
+                .2
+                .max(self.stated_at + refilled.min(context.rules.max_hold))
+                .max(by_log.min(patience));
         }
 
         let mut reset = self.reset.map_or(Time::PAST, |reset| reset.latest);
+        if let Some(stated) = self.reset.filter(|_| self.trusts_log(context)) {
+            // Our log knows more closely than a rounded reset when our own spending is given back.
+            reset = reset.min(log_has_room().max(stated.earliest).max(stated.likely - stated.grain));
+        }
         if self.habits.resets_late {
             reset = reset + self.steady(cost);
         }
@@ -272,21 +303,33 @@ impl Meter {
         // A reset promises one call. Scouts must not take each unit as it comes back while a reserve is short.
         let restored = self.stated_at + self.steady(lacking - cost).min(span.window);
         let mut next = self.scout.2.max(if reserve > 0 { restored } else { Time::PAST });
+        if self.scout.2 > Time::PAST && self.limit.is_some() {
+            // A second scout is in no hurry while our log says that it would be refused.
+            next = log_has_room().clamp(next, next + span.transit);
+        }
         if self.expects_refill(context) {
             next = next.min(log_has_room());
         }
         next.max(reset)
     }
 
-    /// Whether answers are too slow to wait for, and the log has earned trust.
-    fn expects_refill(&self, context: Context<'_>) -> bool {
-        let (usual, window) = (context.timing.usual(), self.span().window);
-        let is_trusted = match self.habits.refills {
-            Belief::Confirmed => usual > window / 50 && usual > Duration::from_millis(250),
-            Belief::Untested => self.window.is_some() && usual > window / 4 && usual > FIRST_TRANSIT,
+    /// Whether spending that is a window old can be taken as given back.
+    fn trusts_log(&self, context: Context<'_>) -> bool {
+        let is_believed = match self.habits.refills {
+            Belief::Confirmed => true,
+            // With answers this slow, a test would cost much of a window.
+            Belief::Untested => {
+                let (usual, window) = (context.timing.usual(), self.span().window);
+                usual > FIRST_TRANSIT.max(window / 4) && (self.window.is_some() || window > usual)
+            }
             Belief::Refuted => false,
         };
-        is_trusted && self.limit.is_some() && context.share == 1 && !self.has_stranger(context.now)
+        is_believed && self.limit.is_some() && context.share == 1 && !self.has_stranger(context.now)
+    }
+
+    /// Whether calls go by the log alone, because a scout's answer would take too much of the window.
+    fn expects_refill(&self, context: Context<'_>) -> bool {
+        context.timing.usual() > SLOW_ANSWER.max(self.span().window / 50) && self.trusts_log(context)
     }
 
     pub fn on_send(&mut self, call: &Call, ticket: &mut Ticket, context: Context<'_>) {
@@ -297,11 +340,13 @@ impl Meter {
         }
         let spare = self.credit.left - self.reserve(call, cost, context);
         let is_scout = self.kind == Kind::Counted && spare < cost;
-        if is_scout {
+        // The last unit, sent at the reset, finds out as much as a scout.
+        if is_scout || spare < 2 * cost && self.reset.is_some_and(|reset| now >= reset.likely) {
             let expected = self.size - self.log.used(now, self.span());
             self.scout = (ticket.seq, expected, now + context.timing.scout_interval());
-            self.raised_from = ticket.seq;
-            self.reset = self.reset.filter(|reset| reset.latest > now);
+        }
+        if is_scout {
+            (self.reset, self.raised_from) = (None, ticket.seq);
         } else {
             ticket.gap = ticket.gap.max(self.gap(cost, spare, context) / 2);
         }
@@ -314,7 +359,8 @@ impl Meter {
 
     /// Whether a call that was admitted earlier may still leave.
     pub fn allows(&self, charge: &Charge, ticket: &Ticket, now: Time) -> bool {
-        let was_emptied = self.kind == Kind::Counted && self.stated_at > ticket.at && self.remaining < charge.cost;
+        let was_emptied =
+            self.kind == Kind::Counted && self.stated_at > ticket.at && self.remaining < charge.cost;
         self.held_until <= now && (charge.is_scout || !was_emptied)
     }
 
@@ -343,12 +389,14 @@ impl Meter {
     /// Whether what was last stated had run out by `time`.
     pub fn is_stale(&self, time: Time) -> bool {
         let is_timed = !self.habits.longest_reset.is_zero();
-        let unstated_end = if is_timed { Time::PAST } else { self.stated_at + self.span().window.min(DEFAULT_WINDOW) };
+        let unstated_end =
+            if is_timed { Time::PAST } else { self.stated_at + self.span().window.min(DEFAULT_WINDOW) };
         time >= self.reset.map_or(unstated_end, |reset| reset.latest)
     }
 
     pub fn blocks_until(&self) -> Time {
-        let is_low = self.kind == Kind::Counted && self.credit.left < self.average.guess(self.unit.id(), self.size);
+        let is_low =
+            self.kind == Kind::Counted && self.credit.left < self.average.guess(self.unit.id(), self.size);
         self.held_until.max(self.reset.filter(|_| is_low).map_or(Time::PAST, |reset| reset.latest))
     }
 

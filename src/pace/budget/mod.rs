@@ -18,7 +18,8 @@ use self::{
     routes::{Meters, Routes},
 };
 use super::{
-    Answer, AnswerKind, Call, Denial, QuotaView, Reason, Rules, Ticket, Time, Wait, timing::Timing, wait::Claims,
+    Answer, AnswerKind, Call, Denial, QuotaView, Reason, Rules, Ticket, Time, Wait, timing::Timing,
+    wait::Claims,
 };
 use crate::{headers::Quota, id::Id};
 
@@ -80,7 +81,7 @@ impl Shortage {
 }
 
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Budget {
     meters: Vec<Meter>,
     routes: Routes,
@@ -100,7 +101,10 @@ impl Budget {
         let route = self.routes.get(route);
         match route.and_then(|route| route.meters) {
             Some(meters) => (meters, None),
-            None => (self.routes.commonest, self.routes.differ.then(|| route.map_or(Time::PAST, |r| r.next_scout))),
+            None => (
+                self.routes.commonest,
+                self.routes.differ.then(|| route.map_or(Time::PAST, |r| r.next_scout)),
+            ),
         }
     }
 
@@ -133,7 +137,9 @@ impl Budget {
 
     /// Whether the quotas still allow a call that was admitted earlier.
     pub fn allows(&self, ticket: &Ticket, now: Time) -> bool {
-        self.meters.iter().all(|meter| meter.charge(ticket).is_none_or(|charge| meter.allows(&charge, ticket, now)))
+        self.meters
+            .iter()
+            .all(|meter| meter.charge(ticket).is_none_or(|charge| meter.allows(&charge, ticket, now)))
     }
 
     /// The attempt ended without an answer, or never left.
@@ -170,7 +176,8 @@ impl Budget {
                 shortage.meters |= 1 << at;
             }
             if is_short || quota.remaining.is_none() {
-                shortage.reset_in = shortage.reset_in.max(quota.reset_in.map(|at| at.min(quota.window.unwrap_or(at))));
+                shortage.reset_in =
+                    shortage.reset_in.max(quota.reset_in.map(|at| at.min(quota.window.unwrap_or(at))));
             }
         }
         self.settle_route(stated, seen);
@@ -251,9 +258,22 @@ impl Budget {
     #[cfg(feature = "redis")]
     pub fn on_abandoned(&mut self, count: u32, in_flight: u32) {
         for meter in &mut self.meters {
-            let lost = i128::from(meter.credit.in_flight()) * i128::from(count) / i128::from(in_flight.max(1));
-            meter.credit.finish(lost as i64, None);
+            let share = if count == in_flight { 1.0 } else { f64::from(count) / f64::from(in_flight) };
+            let lost = (meter.credit.in_flight() as f64 * share) as i64;
+            if lost > 0 {
+                meter.credit.finish(lost, None);
+            }
         }
+    }
+
+    #[cfg(feature = "redis")]
+    pub fn is_sound(&self) -> bool {
+        let drawn = self
+            .routes
+            .iter()
+            .filter_map(|route| route.meters)
+            .fold(self.routes.commonest, |all, one| all | one);
+        self.meters.len() <= MAX_METERS && drawn >> self.meters.len() == 0
     }
 
     /// When the last empty or held quota has more.
@@ -262,7 +282,7 @@ impl Budget {
     }
 
     /// How many average calls the lowest quota has credit for.
-    #[cfg(feature = "metrics")]
+    #[cfg(any(feature = "metrics", feature = "redis"))]
     pub fn calls_in_credit(&self) -> Option<i64> {
         let counted = self.meters.iter().filter(|meter| meter.kind == meter::Kind::Counted);
         counted.map(|meter| meter.credit.left / meter.average.guess(meter.unit.id(), meter.size)).min()

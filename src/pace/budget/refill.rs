@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::pace::{Time, time::seconds};
 
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Refill {
     /// Units gained, and the seconds that took, of late.
     gained: f64,

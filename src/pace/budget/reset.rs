@@ -10,7 +10,7 @@ const AIM_MARGIN: Duration = Duration::from_millis(100);
 
 /// When a call must leave to arrive after the reset.
 #[derive(Clone, Copy, Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Reset {
     pub earliest: Time,
     /// Right if the server rounds up.
@@ -34,11 +34,17 @@ impl Reset {
             let latest = read + wait.saturating_add(grain).min(bound);
             return Some(Reset { earliest: sent + wait - grain, likely, latest, grain });
         }
-        let on_our_clock = seen.answer.signals.date.and_then(|date| seen.timing.local(date.saturating_add(wait)));
+        let on_our_clock =
+            seen.answer.signals.date.and_then(|date| seen.timing.local(date.saturating_add(wait)));
         let likely = on_our_clock.unwrap_or(now + wait);
         let latest = (likely + grain).min(now + bound);
         // `Date` is itself rounded down to the second.
-        Some(Reset { earliest: sent + wait - grain - Duration::from_secs(1), likely: likely.min(latest), latest, grain })
+        Some(Reset {
+            earliest: sent + wait - grain - Duration::from_secs(1),
+            likely: likely.min(latest),
+            latest,
+            grain,
+        })
     }
 
     pub fn exactly(at: Time) -> Reset {
@@ -59,6 +65,7 @@ impl Reset {
 
 fn grain(stated: Duration) -> Duration {
     let nanos = stated.subsec_nanos();
-    let grain = [1_000_000_000, 100_000_000, 10_000_000].into_iter().find(|grain| nanos.is_multiple_of(*grain));
+    let grain =
+        [1_000_000_000, 100_000_000, 10_000_000].into_iter().find(|grain| nanos.is_multiple_of(*grain));
     Duration::from_nanos(grain.unwrap_or(1_000_000).into())
 }

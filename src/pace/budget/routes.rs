@@ -9,7 +9,7 @@ const MAX_ROUTES: usize = 256;
 pub(super) type Meters = u64;
 
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Routes {
     list: Vec<Route>,
     /// What a route that has not been answered yet is charged to.
@@ -19,7 +19,7 @@ pub(super) struct Routes {
 }
 
 #[derive(Clone, Copy, Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Route {
     pub id: Id,
     /// `None` until its scout is answered.
@@ -65,7 +65,7 @@ impl Routes {
         self.recount();
     }
 
-    #[cfg(feature = "file")]
+    #[cfg(any(feature = "file", feature = "redis"))]
     pub fn iter(&self) -> impl Iterator<Item = &Route> {
         self.list.iter()
     }

@@ -1,21 +1,22 @@
 //! How many calls a host bears at once.
 
 const FIRST_CAP: u32 = 8;
-const FIRST_PATIENCE: u32 = 12;
-const MAX_PATIENCE: u32 = 300;
+/// In round trips.
+const FIRST_PATIENCE: u32 = 6;
+const MAX_PATIENCE: u32 = 75;
 
 #[derive(Clone, Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Crowd {
     cap: u32,
     halved: bool,
     /// The fewest calls in flight at which the last burst refused one.
     ceiling: u32,
-    /// Calls to be accepted before the ceiling is tried again.
+    /// Round trips before the ceiling is tried again.
     patience: u32,
     /// Calls accepted with the cap in use since it last changed.
     progress: u32,
-    /// Calls accepted since the last burst.
+    /// Calls accepted since the last hold.
     accepted: u32,
     /// The average number in flight when an accepted call left.
     usual_level: f32,
@@ -67,7 +68,7 @@ impl Crowd {
     /// Quickly up to just under the ceiling, slowly through it, and quickly again once it proves gone.
     fn progress_needed(&self) -> u32 {
         match (self.cap + 1).checked_sub(self.ceiling) {
-            Some(0) => self.patience,
+            Some(0) => self.patience.saturating_mul(self.cap.max(2)),
             Some(1..=2) if self.ceiling > 1 => self.cap,
             _ if self.accepted <= self.cap => self.cap,
             _ => 1,
@@ -79,11 +80,17 @@ impl Crowd {
         level as f32 > self.usual_level + 0.5
     }
 
-    pub fn on_burst(&mut self, level: u32, in_flight: u32) {
+    /// Where a pace is kept, the pace is the likely cause, so the cap grows back unchecked.
+    pub fn on_burst(&mut self, level: u32, in_flight: u32, is_paced: bool) {
         let same_ceiling = self.halved && level.abs_diff(self.ceiling) <= 1;
         self.patience = if same_ceiling { (self.patience * 3).min(MAX_PATIENCE) } else { FIRST_PATIENCE };
         self.cap = (level.max(in_flight) / 2).max(1);
-        (self.halved, self.ceiling, self.progress, self.accepted) = (true, level, 0, 0);
+        (self.halved, self.ceiling, self.progress, self.accepted) =
+            (true, if is_paced { 0 } else { level }, 0, 0);
+    }
+
+    pub fn on_recovery(&mut self) {
+        self.accepted = 0;
     }
 
     pub fn on_same_burst(&mut self, level: u32) {

@@ -10,7 +10,7 @@ use self::{crowd::Crowd, probe::Probe, rate::Rate};
 use super::{Reason, Rules, Ticket, Time, Wait, wait::WHOLE_HOST};
 
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Discovery {
     crowd: Crowd,
     rate: Rate,
@@ -85,7 +85,14 @@ impl Discovery {
         }
     }
 
-    pub fn on_accepted(&mut self, ticket: &Ticket, is_server_error: bool, in_flight: u32, rules: &Rules, now: Time) {
+    pub fn on_accepted(
+        &mut self,
+        ticket: &Ticket,
+        is_server_error: bool,
+        in_flight: u32,
+        rules: &Rules,
+        now: Time,
+    ) {
         self.active = now;
         self.crowd.on_accepted(ticket.level, in_flight, rules.crawler);
         if rules.crawler {
@@ -104,10 +111,10 @@ impl Discovery {
         if rules.crawler {
             self.probe.slow_down();
         } else {
-            self.rate.on_burst(ticket.seq, self.crowd.was_crowded(ticket.level));
+            self.rate.on_burst(ticket, self.crowd.was_crowded(ticket.level));
         }
         if !is_repeat {
-            self.crowd.on_burst(ticket.level, in_flight);
+            self.crowd.on_burst(ticket.level, in_flight, self.rate.is_paced());
         }
     }
 
@@ -117,8 +124,9 @@ impl Discovery {
     }
 
     /// The scout after a hold was accepted.
-    pub fn on_recovery(&mut self, ticket: &Ticket, accepted_after: impl Fn(u64) -> bool) {
-        self.rate.on_recovery(ticket.at, accepted_after);
+    pub fn on_recovery(&mut self, ticket: &Ticket, held_until: Time, accepted_after: impl Fn(u64) -> bool) {
+        self.crowd.on_recovery();
+        self.rate.on_recovery(held_until, ticket.at, accepted_after);
         self.next = self.next.max(ticket.at + self.rate.gap());
     }
 

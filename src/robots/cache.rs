@@ -1,0 +1,63 @@
+//! The rules of each origin, fetched once and kept for a day.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{error::Cause, fetch::Rules};
+use crate::{BoxError, lock};
+
+const KEEP: Duration = Duration::from_secs(24 * 3_600);
+const RETRY: Duration = Duration::from_secs(60);
+/// Past this, the half that was used longest ago is forgotten, and fetched again if need be.
+const MAX_ORIGINS: usize = 10_000;
+
+type Fetched = Result<Arc<Rules>, Cause>;
+/// Locked during a fetch, so that the origin's other calls wait for it.
+type Slot = Arc<tokio::sync::Mutex<Option<(Instant, Fetched)>>>;
+
+#[derive(Debug, Default)]
+pub(super) struct Cache(Mutex<Origins>);
+
+#[derive(Debug, Default)]
+struct Origins {
+    /// With the count of look-ups at their last.
+    slots: HashMap<String, (u64, Slot)>,
+    look_ups: u64,
+    sweep_at: usize,
+}
+
+impl Cache {
+    pub async fn get(&self, origin: &str, fetch: impl Future<Output = Result<Rules, BoxError>>) -> Fetched {
+        let slot = lock(&self.0).slot(origin);
+        let mut slot = slot.lock().await;
+        if let Some((_, fetched)) = slot.as_ref().filter(|(expiry, _)| Instant::now() < *expiry) {
+            return fetched.clone();
+        }
+        let (keep, fetched) = match (fetch.await, slot.take()) {
+            (Ok(rules), _) => (KEEP, Ok(Arc::new(rules))),
+            (Err(_), Some((_, Ok(last)))) => (RETRY, Ok(last)),
+            (Err(cause), _) => (RETRY, Err(cause.into())),
+        };
+        slot.insert((Instant::now() + keep, fetched)).1.clone()
+    }
+}
+
+impl Origins {
+    fn slot(&mut self, origin: &str) -> Slot {
+        if self.slots.len() >= self.sweep_at.max(MAX_ORIGINS) {
+            let mut uses: Vec<u64> = self.slots.values().map(|(used, _)| *used).collect();
+            let middle = *uses.select_nth_unstable(self.slots.len() / 2).1;
+            self.slots.retain(|_, (used, slot)| *used > middle || Arc::strong_count(slot) > 1);
+            self.sweep_at = self.slots.len() * 2;
+        }
+        self.look_ups += 1;
+        let (used, slot) = self.slots.entry(origin.to_owned()).or_default();
+        *used = self.look_ups;
+        slot.clone()
+    }
+}

@@ -1,0 +1,48 @@
+//! Why robots.txt kept a call back.
+
+use std::{error::Error, fmt, sync::Arc};
+
+pub(super) type Cause = Arc<dyn Error + Send + Sync>;
+
+/// A call that was not sent because of robots.txt.
+#[derive(Clone, Debug)]
+pub struct RobotsError {
+    host: String,
+    cause: Option<Cause>,
+}
+
+impl RobotsError {
+    pub(super) fn new(host: &str, cause: Option<Cause>) -> RobotsError {
+        RobotsError { host: host.to_owned(), cause }
+    }
+
+    /// The host that the call was for.
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    /// True if a rule forbids the path. False if robots.txt could not be read, which forbids every path for
+    /// now; the error's source says why.
+    pub fn is_disallowed(&self) -> bool {
+        self.cause.is_none()
+    }
+}
+
+impl fmt::Display for RobotsError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.cause {
+            None => write!(f, "the robots.txt of {} disallows this path", self.host),
+            Some(_) => write!(
+                f,
+                "the robots.txt of {} cannot be read, so nothing is fetched from it for now",
+                self.host
+            ),
+        }
+    }
+}
+
+impl Error for RobotsError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.cause.as_deref().map(|cause| cause as _)
+    }
+}

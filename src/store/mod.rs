@@ -1,0 +1,26 @@
+//! The same state in a file or in Redis.
+
+#[cfg(feature = "file")]
+mod file;
+#[cfg(feature = "redis")]
+pub(crate) mod redis;
+
+#[cfg(feature = "file")]
+pub use self::file::FileStore;
+#[cfg(feature = "redis")]
+pub use self::redis::RedisStore;
+
+/// A place outside the process to keep state in, for [`Builder::store`](crate::Builder::store). This trait
+/// is sealed.
+pub trait Store: sealed::Store {}
+
+pub(crate) mod sealed {
+    use std::sync::Arc;
+
+    #[derive(Debug)]
+    pub struct Keeper(pub(crate) Arc<dyn crate::gate::Keeper>);
+
+    pub trait Store {
+        fn into_keeper(self) -> Keeper;
+    }
+}

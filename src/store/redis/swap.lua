@@ -1,0 +1,67 @@
+-- Replaces a host's state if nobody else has since it was read. It knows none of the rules.
+--
+-- KEYS: the state's key, and the key of the whole host. They differ only for a scope.
+-- Returns: outcome (1 done, 0 conflict, -1 not ours), time, version, state, hold, reset, format.
+local format, read, version, state = tonumber(ARGV[1]), ARGV[2], ARGV[3], ARGV[4]
+local ttl, known_hold, known_reset = tonumber(ARGV[5]), tonumber(ARGV[6]), tonumber(ARGV[7])
+local holder, wants_reset = KEYS[tonumber(ARGV[8])], ARGV[9] == '1'
+local time = redis.call('TIME')
+local now = time[1] * 1000000 + time[2]
+
+local function load(key)
+  local fields = redis.pcall('HMGET', key, 'format', 'version', 'state', 'hold', 'reset')
+  if fields.err then
+    return { format = -1 }
+  end
+  return {
+    format = fields[1] and (tonumber(fields[1]) or -1) or format,
+    version = fields[2] or '',
+    state = fields[3] or '',
+    hold = tonumber(fields[4]) or 0,
+    reset = tonumber(fields[5]) or 0,
+  }
+end
+
+local own = load(KEYS[1])
+local host = KEYS[1] == KEYS[2] and own or load(KEYS[2])
+if own.format ~= format or host.format ~= format then
+  return { -1, now, '', '', 0, 0, own.format ~= format and own.format or host.format }
+end
+
+local reset = host.reset
+local function store(key, ...)
+  redis.call('HSET', key, 'format', format, 'reset', reset, ...)
+  if redis.call('PTTL', key) < ttl then
+    redis.call('PEXPIRE', key, ttl)
+  end
+end
+
+-- The host's key records when it was last reset. A scope's key from before then is void.
+if wants_reset then
+  reset = math.max(now, reset + 1)
+  redis.call('HDEL', KEYS[2], 'version', 'state', 'hold')
+  store(KEYS[2])
+  host.hold = 0
+end
+if own.reset < reset then
+  redis.call('HDEL', KEYS[1], 'version', 'state', 'hold')
+  own.version, own.state, own.hold = '', '', 0
+end
+
+-- A hold is recorded whether or not the swap wins.
+local hold = holder == KEYS[1] and own.hold or host.hold
+if known_reset >= reset and known_hold > math.max(hold, now) then
+  hold = known_hold
+  store(holder, 'hold', hold)
+end
+
+if own.version ~= read or known_reset ~= reset or hold > math.max(known_hold, now) then
+  return { 0, now, own.version, own.state, hold, reset, format }
+end
+if state ~= '' then
+  store(KEYS[1], 'version', version, 'state', state)
+  if KEYS[1] ~= KEYS[2] then
+    store(KEYS[2])
+  end
+end
+return { 1, now, '', '', hold, reset, format }

@@ -1,0 +1,230 @@
+//! A scripted server, and shorthands for calling it.
+
+use std::{
+    convert::Infallible,
+    pin::Pin,
+    sync::{Arc, Mutex},
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures_util::future::join_all;
+use http::{Request, Response, request::Parts};
+use tokio::time::{Instant, sleep};
+use tower::{Layer, Service};
+use tower_pace::{BoxError, Error, Policy, RateLimit, RateLimitLayer};
+
+pub type Client = RateLimit<Mock>;
+pub type Reply = Result<Response<String>, BoxError>;
+type Script = dyn FnMut(&Hit) -> Response<String> + Send;
+
+/// A request as the server saw it.
+#[derive(Clone, Debug)]
+pub struct Hit {
+    /// How many came before it.
+    pub index: usize,
+    /// Seconds since the server started.
+    pub at: f64,
+    /// Requests being answered, this one included.
+    pub in_flight: usize,
+    pub head: Parts,
+    /// The status that it got.
+    pub status: u16,
+}
+
+impl Hit {
+    pub fn path(&self) -> &str {
+        self.head.uri.path()
+    }
+}
+
+#[derive(Clone)]
+pub struct Mock {
+    script: Arc<Mutex<Script>>,
+    hits: Arc<Mutex<Vec<Hit>>>,
+    /// Each answer on its way holds a clone.
+    in_flight: Arc<Arc<()>>,
+    start: Instant,
+}
+
+impl Mock {
+    pub fn new(script: impl FnMut(&Hit) -> Response<String> + Send + 'static) -> Mock {
+        Mock {
+            script: Arc::new(Mutex::new(script)),
+            hits: Arc::default(),
+            in_flight: Arc::default(),
+            start: Instant::now(),
+        }
+    }
+
+    /// Gives the first request this answer, and 200 to the rest.
+    pub fn first(status: u16, headers: &str) -> Mock {
+        let headers = headers.to_owned();
+        Mock::new(move |hit| if hit.index == 0 { reply(status, &headers) } else { ok() })
+    }
+
+    pub fn client(&self) -> Client {
+        self.with(Policy::new())
+    }
+
+    pub fn with(&self, policy: Policy) -> Client {
+        RateLimitLayer::builder().policy(policy).build().layer(self.clone())
+    }
+
+    pub fn now(&self) -> f64 {
+        self.start.elapsed().as_secs_f64()
+    }
+
+    pub fn hits(&self) -> Vec<Hit> {
+        self.hits.lock().unwrap().clone()
+    }
+
+    pub fn times(&self) -> Vec<f64> {
+        self.hits().iter().map(|hit| hit.at).collect()
+    }
+
+    pub fn gaps(&self) -> Vec<f64> {
+        self.times().windows(2).map(|pair| pair[1] - pair[0]).collect()
+    }
+
+    pub fn refusals(&self) -> usize {
+        self.hits().iter().filter(|hit| hit.status >= 400).count()
+    }
+}
+
+impl<B> Service<Request<B>> for Mock {
+    type Response = Response<String>;
+    type Error = Infallible;
+    type Future = Pin<Box<dyn Future<Output = Result<Response<String>, Infallible>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (answering, mut hits) = (Arc::clone(&*self.in_flight), self.hits.lock().unwrap());
+        let in_flight = Arc::strong_count(&answering) - 1;
+        let hit =
+            Hit { index: hits.len(), at: self.now(), in_flight, head: request.into_parts().0, status: 0 };
+        let response = self.script.lock().unwrap()(&hit);
+        hits.push(Hit { status: response.status().as_u16(), ..hit });
+        Box::pin(async move {
+            if let Some(delay) = response.extensions().get::<Duration>() {
+                sleep(*delay).await;
+            }
+            drop(answering);
+            Ok(response)
+        })
+    }
+}
+
+/// A response with these `name: value` lines.
+pub fn reply(status: u16, headers: &str) -> Response<String> {
+    let lines = headers.lines().filter_map(|line| line.split_once(':'));
+    let builder =
+        lines.fold(Response::builder(), |builder, (name, value)| builder.header(name.trim(), value.trim()));
+    builder.status(status).body(String::new()).unwrap()
+}
+
+pub fn ok() -> Response<String> {
+    reply(200, "")
+}
+
+/// Makes a response take this many seconds.
+pub fn after(seconds: f64, mut response: Response<String>) -> Response<String> {
+    response.extensions_mut().insert(secs(seconds));
+    response
+}
+
+pub fn trio(limit: u64, remaining: u64, reset: f64) -> String {
+    format!("x-ratelimit-limit: {limit}\nx-ratelimit-remaining: {remaining}\nx-ratelimit-reset: {reset}\n")
+}
+
+/// A fixed window that begins with its first hit.
+#[derive(Clone)]
+pub struct Window {
+    limit: u64,
+    seconds: f64,
+    end: f64,
+    pub used: u64,
+}
+
+impl Window {
+    pub fn new(limit: u64, seconds: f64) -> Window {
+        Window { limit, seconds, end: 0.0, used: 0 }
+    }
+
+    /// The status, and the headers that state the window.
+    pub fn count(&mut self, hit: &Hit) -> (u16, String) {
+        if hit.at >= self.end {
+            (self.end, self.used) = (hit.at + self.seconds, 0);
+        }
+        let status = if self.used < self.limit { 200 } else { 429 };
+        self.used = self.limit.min(self.used + 1);
+        (status, trio(self.limit, self.limit - self.used, (self.end - hit.at - 1e-9).ceil()))
+    }
+
+    pub fn answer(&mut self, hit: &Hit) -> Response<String> {
+        let (status, headers) = self.count(hit);
+        reply(status, &headers)
+    }
+
+    /// A server that answers in 10 ms.
+    pub fn serve(mut self) -> Mock {
+        Mock::new(move |hit| after(0.01, self.answer(hit)))
+    }
+
+    /// A server that answers in 10 ms and states nothing.
+    pub fn serve_silently(mut self) -> Mock {
+        Mock::new(move |hit| after(0.01, reply(self.count(hit).0, "")))
+    }
+}
+
+pub fn secs(seconds: f64) -> Duration {
+    Duration::from_secs_f64(seconds)
+}
+
+/// A path goes to `a.test`.
+pub fn get(target: &str) -> Request<String> {
+    let uri = if target.starts_with('/') { format!("http://a.test{target}") } else { target.to_owned() };
+    Request::get(uri).body(String::new()).unwrap()
+}
+
+pub fn post(target: &str) -> Request<String> {
+    let mut request = get(target);
+    *request.method_mut() = http::Method::POST;
+    request
+}
+
+pub fn tagged(
+    mut request: Request<String>,
+    extension: impl Clone + Send + Sync + 'static,
+) -> Request<String> {
+    request.extensions_mut().insert(extension);
+    request
+}
+
+pub async fn status(client: &Client, target: &str) -> u16 {
+    client.send(get(target)).await.unwrap().status().as_u16()
+}
+
+/// Makes the calls all at once, and checks that each succeeds.
+pub async fn burst(client: &Client, target: &str, calls: usize) {
+    assert_eq!(join_all((0..calls).map(|_| status(client, target))).await, vec![200; calls]);
+}
+
+/// Makes the calls one after another, and checks that each succeeds.
+pub async fn in_turn(client: &Client, target: &str, calls: usize) {
+    for _ in 0..calls {
+        assert_eq!(status(client, target).await, 200);
+    }
+}
+
+pub fn error(reply: Reply) -> Error {
+    reply.unwrap_err().downcast_ref::<Error>().expect("the layer's own error").clone()
+}
+
+#[track_caller]
+pub fn assert_within(value: f64, low: f64, high: f64) {
+    assert!((low - 1e-6..=high + 1e-6).contains(&value), "{value} is not within {low}..={high}");
+}

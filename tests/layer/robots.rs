@@ -1,0 +1,114 @@
+//! robots.txt.
+
+use futures_util::future::join_all;
+use http::Response;
+use tokio::time::sleep;
+use tower::{Layer, ServiceExt};
+use tower_pace::{
+    RateLimitLayer,
+    robots::{Robots, RobotsError, RobotsLayer},
+};
+
+use crate::mock::*;
+
+fn crawler(server: &Mock) -> Robots<Client> {
+    let pace = RateLimitLayer::new();
+    RobotsLayer::new(&pace, "TestBot/1.0 (+https://example.com)").unwrap().layer(pace.layer(server.clone()))
+}
+
+fn text(rules: &str) -> Response<String> {
+    ok().map(|_| rules.to_owned())
+}
+
+/// A site whose pages all answer 200.
+fn site(mut robots: impl FnMut(&Hit) -> Response<String> + Send + 'static) -> Mock {
+    Mock::new(move |hit| if hit.path().contains("robots") { after(0.1, robots(hit)) } else { ok() })
+}
+
+async fn visit(client: &Robots<Client>, target: &str) -> &'static str {
+    match client.clone().oneshot(get(target)).await {
+        Ok(_) => "fetched",
+        Err(error) if error.downcast_ref::<RobotsError>().unwrap().is_disallowed() => "disallowed",
+        Err(_) => "unreachable",
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn rules_are_fetched_once_an_origin_and_the_longest_match_wins() {
+    let rules = "\u{feff}User-agent: *\r\nDisallow: /\r\n\r\nUSER-AGENT : testbot # us\r\ndisallow: /a\r\nAllow: /a/open\r\nDisallow: /*.pdf$\r\n";
+    let server = site(move |_| text(rules));
+    let client = crawler(&server);
+    let seen = join_all(
+        ["/", "/a/x", "/a/open/x", "/b.pdf", "/b.pdf?x", "https://a.test/b"].map(|path| visit(&client, path)),
+    )
+    .await;
+    assert_eq!(seen, ["fetched", "disallowed", "fetched", "disallowed", "fetched", "fetched"]);
+    let fetches: Vec<_> = server.hits().into_iter().filter(|hit| hit.path() == "/robots.txt").collect();
+    assert_eq!((fetches.len(), server.hits().len()), (2, 6));
+    assert_eq!(fetches[0].head.headers["user-agent"], "TestBot/1.0 (+https://example.com)");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_absent_file_allows_all_and_an_unreachable_one_nothing() {
+    for (status, headers, expected) in [
+        (404, "", "fetched"),
+        (403, "", "fetched"),
+        (301, "location: /robots.txt", "fetched"),
+        (500, "", "unreachable"),
+        (429, "retry-after: 3600", "unreachable"),
+    ] {
+        assert_eq!(
+            visit(&crawler(&site(move |_| reply(status, headers))), "/").await,
+            expected,
+            "for {status}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn redirects_are_followed_across_hosts() {
+    let server = site(|hit| match hit.index {
+        0..4 => reply(302, &format!("location: ../robots-{}.txt", hit.index)),
+        4 => reply(301, "location: https://b.test/robots.txt"),
+        _ => text("User-agent: *\nDisallow: /a"),
+    });
+    assert_eq!(visit(&crawler(&server), "/a").await, "disallowed");
+}
+
+#[tokio::test(start_paused = true)]
+async fn rules_expire_after_a_day_and_outlive_an_outage() {
+    let server = site(|hit| match hit.index {
+        0 | 2 => reply(500, ""),
+        1 => text("User-agent: *\nDisallow: /"),
+        _ => text(""),
+    });
+    let client = crawler(&server);
+    for (wait, expected) in [
+        (0.0, "unreachable"),
+        (61.0, "disallowed"),
+        (86_000.0, "disallowed"),
+        (500.0, "disallowed"),
+        (61.0, "fetched"),
+    ] {
+        sleep(secs(wait)).await;
+        assert_eq!(visit(&client, "/").await, expected);
+    }
+    assert_eq!(server.hits().len(), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_first_500_kib_count() {
+    let padding = "# padding\n".repeat(51_000);
+    let client = crawler(&site(move |_| {
+        text(&format!("User-agent: *\n{padding}Disallow: /in\n{padding}Disallow: /out\n"))
+    }));
+    assert_eq!((visit(&client, "/in").await, visit(&client, "/out").await), ("disallowed", "fetched"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn crawl_delay_sets_the_pace() {
+    let server = site(|_| text("User-agent: *\nCrawl-delay: 2.5"));
+    let client = crawler(&server);
+    join_all((0..4).map(|_| visit(&client, "/"))).await;
+    assert_eq!(server.times(), [0.0, 2.5, 5.0, 7.5, 10.0]);
+}

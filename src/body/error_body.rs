@@ -1,7 +1,6 @@
 //! Reads the start of an error's body to tell what kind of error it is.
 
 use std::{
-    collections::VecDeque,
     fmt,
     pin::Pin,
     sync::Arc,
@@ -11,12 +10,13 @@ use std::{
 
 use bytes::Bytes;
 use http::{StatusCode, response::Parts};
-use http_body::{Body, Frame, SizeHint};
+use http_body::Body;
 use pin_project_lite::pin_project;
 use tokio::time::Sleep;
 use tower_layer::Layer;
 use tower_service::Service;
 
+use super::peeked::{Peek, Peeked};
 use crate::Verdict;
 
 const MAX_BYTES: usize = 16 * 1024;
@@ -84,14 +84,15 @@ pub struct ErrorBody<S> {
     layer: ErrorBodyLayer,
 }
 
-impl<S, R, B> Service<R> for ErrorBody<S>
+/// For `http::Response<B>` the response is `http::Response<Peeked<B>>`. A `reqwest::Response` stays one.
+impl<S, R, T> Service<R> for ErrorBody<S>
 where
-    S: Service<R, Response = http::Response<B>>,
-    B: Body<Data = Bytes> + Unpin,
+    S: Service<R, Response = T>,
+    T: Peek,
 {
-    type Response = http::Response<Peeked<B>>;
+    type Response = T::Peeked;
     type Error = S::Error;
-    type Future = ErrorBodyFuture<S::Future, B>;
+    type Future = ErrorBodyFuture<S::Future, T::Body>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         self.inner.poll_ready(cx)
@@ -138,24 +139,23 @@ impl<B: Body<Data = Bytes> + Unpin> Reading<B> {
     }
 }
 
-impl<F, B, E> Future for ErrorBodyFuture<F, B>
+impl<F, T, E> Future for ErrorBodyFuture<F, T::Body>
 where
-    F: Future<Output = Result<http::Response<B>, E>>,
-    B: Body<Data = Bytes> + Unpin,
+    F: Future<Output = Result<T, E>>,
+    T: Peek,
 {
-    type Output = Result<http::Response<Peeked<B>>, E>;
+    type Output = Result<T::Peeked, E>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let mut reading = match this.reading.take() {
             Some(reading) => reading,
             None => {
-                let response = ready!(this.future.poll(cx))?
-                    .map(|body| Peeked { read: VecDeque::new(), rest: Some(body) });
-                if response.status().as_u16() < 400 {
-                    return Poll::Ready(Ok(response));
+                let response = ready!(this.future.poll(cx))?;
+                if response.view().status().as_u16() < 400 {
+                    return Poll::Ready(Ok(response.unread()));
                 }
-                let (head, body) = response.into_parts();
+                let (head, body) = response.take_apart().map(Peeked::new).into_parts();
                 Box::new(Reading {
                     head,
                     body,
@@ -172,59 +172,12 @@ where
         if let Some(verdict) = (this.layer.judge)(head.status, &String::from_utf8_lossy(&text)) {
             head.extensions.insert(verdict);
         }
-        Poll::Ready(Ok(http::Response::from_parts(head, body)))
+        Poll::Ready(Ok(T::put_together(http::Response::from_parts(head, body))))
     }
 }
 
 impl<F, B: Body> fmt::Debug for ErrorBodyFuture<F, B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ErrorBodyFuture").finish_non_exhaustive()
-    }
-}
-
-pin_project! {
-    /// A response body whose start [`ErrorBody`] may have read. It yields all of it.
-    pub struct Peeked<B: Body> {
-        read: VecDeque<Result<Frame<Bytes>, B::Error>>,
-        // `None` once it has ended or failed.
-        rest: Option<B>,
-    }
-}
-
-impl<B: Body<Data = Bytes> + Unpin> Body for Peeked<B> {
-    type Data = Bytes;
-    type Error = B::Error;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-        let this = self.project();
-        match (this.read.pop_front(), this.rest) {
-            (None, Some(rest)) => Pin::new(rest).poll_frame(cx),
-            (next, _) => Poll::Ready(next),
-        }
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.read.is_empty() && self.rest.as_ref().is_none_or(Body::is_end_stream)
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        let read: u64 =
-            self.read.iter().flatten().filter_map(Frame::data_ref).map(|data| data.len() as u64).sum();
-        let rest = self.rest.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint);
-        let mut size = SizeHint::new();
-        size.set_lower(rest.lower().saturating_add(read));
-        if let Some(upper) = rest.upper() {
-            size.set_upper(upper.saturating_add(read));
-        }
-        size
-    }
-}
-
-impl<B: Body> fmt::Debug for Peeked<B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Peeked").finish_non_exhaustive()
     }
 }

@@ -4,9 +4,11 @@
 //! - [`ErrorBodyLayer`] finds refusals that only a response's body tells.
 
 mod error_body;
+mod peeked;
 mod recorded;
 
 pub use self::{
-    error_body::{ErrorBody, ErrorBodyFuture, ErrorBodyLayer, Peeked},
+    error_body::{ErrorBody, ErrorBodyFuture, ErrorBodyLayer},
+    peeked::Peeked,
     recorded::Recorded,
 };

@@ -32,11 +32,11 @@ impl Step {
     pub fn replay(&self, state: &mut State, rules: &Rules, now: Time) {
         match self {
             Step::Departure { ticket, at } => {
-                drop(state.on_departure(&mut ticket.clone(), rules, now.min(*at)))
+                state.on_departure(&mut ticket.clone(), rules, now.min(*at));
             }
             Step::NoAnswer { ticket, has_left } => state.on_no_answer(ticket, *has_left, rules),
             Step::Answer { call, ticket, answer, at } => {
-                drop(state.on_answer(call, ticket, answer, rules, now.min(*at)))
+                state.on_answer(call, ticket, answer, rules, now.min(*at));
             }
             Step::Uninvited { call, took, answer, at } => {
                 state.on_uninvited_answer(call, *took, answer, rules, now.min(*at));

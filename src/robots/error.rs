@@ -2,6 +2,8 @@
 
 use std::{error::Error, fmt, sync::Arc};
 
+use http::StatusCode;
+
 pub(super) type Cause = Arc<dyn Error + Send + Sync>;
 
 /// A call that was not sent because of robots.txt.
@@ -26,7 +28,26 @@ impl RobotsError {
     pub fn is_disallowed(&self) -> bool {
         self.cause.is_none()
     }
+
+    /// Whether robots.txt could not be read because the host is rate limited.
+    pub fn is_rate_limited(&self) -> bool {
+        let is_429 =
+            |cause: &Cause| matches!(cause.downcast_ref(), Some(BadStatus(StatusCode::TOO_MANY_REQUESTS)));
+        self.cause.as_ref().is_some_and(is_429) || crate::Error::find(self).is_some()
+    }
 }
+
+/// The status of a robots.txt that is there but cannot be had.
+#[derive(Debug)]
+pub(super) struct BadStatus(pub StatusCode);
+
+impl fmt::Display for BadStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the server answered {}", self.0)
+    }
+}
+
+impl Error for BadStatus {}
 
 impl fmt::Display for RobotsError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -10,6 +10,7 @@ use texting_robots::Robot;
 use tower_service::Service;
 use url::Url;
 
+use super::error::BadStatus;
 use crate::BoxError;
 
 /// RFC 9309 asks for 500 KiB and five hops at least.
@@ -73,7 +74,7 @@ where
                 )));
             }
             status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-                return Err(format!("the server answered {status}").into());
+                return Err(BadStatus(status).into());
             }
             status => match location()
                 .filter(|next| status.is_redirection() && matches!(next.scheme(), "http" | "https"))

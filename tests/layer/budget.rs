@@ -176,6 +176,11 @@ async fn calls_that_the_server_does_not_count_never_run_out() {
         assert_eq!(status(&client, "/").await, 304);
     }
     assert_within(server.now(), 30.0, 31.0);
+
+    // A count that is always full looks like one that lags, until it has had time to catch up.
+    let server = Mock::new(|hit| after(0.01, reply(200, &trio(60, 60, (3_600.0 - hit.at).ceil()))));
+    in_turn(&server.client(), "/", 1_000).await;
+    assert_within(server.now(), 10.0, 20.0);
 }
 
 #[tokio::test(start_paused = true)]

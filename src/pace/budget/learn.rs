@@ -15,6 +15,8 @@ use crate::{
 
 /// How far a lagging count is taken to trail our calls.
 const LAG: Duration = Duration::from_millis(1_250);
+/// Answers quicker than this have crossed no network, so no distant counter trails them.
+const MIN_LAGGING_ANSWER: Duration = Duration::from_millis(1);
 /// A budget that proved wrong is spent evenly for two windows, within these bounds.
 const DOUBT: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(120));
 /// A lag or a stranger is remembered for this many windows.
@@ -159,25 +161,35 @@ impl Meter {
         let own = self.credit.floor(charge, remaining);
         let quiet = self.credit.quiet_floor(seen.ticket.seq == self.last_sent.0);
         let floor = own.max(quiet);
-        let window = self.span().window;
-        if self.limit.is_some() && reset.is_some() {
-            let is_same_window = (self.reset.zip(reset)).is_some_and(|(known, stated)| {
-                seen.now < known.earliest && known.intersect(stated).is_some()
-            });
-            if !is_same_window {
-                self.window_cap = self.credit.sent.wrapping_add(self.size - charge.cost);
-            }
-            // More than one window holds, and no reset between: the count is not keeping up.
-            if floor > self.window_cap.wrapping_sub(self.credit.sent) {
-                self.habits.lags_until = seen.now + window.saturating_mul(MEMORY_WINDOWS);
-            }
+        let room = self.room_in_window(reset, charge, seen.now);
+        let (window, habits) = (self.span().window, &mut self.habits);
+        // A count that left out its own call, and then allows more than one window holds, is not keeping up.
+        habits.misses_own_call |= remaining >= self.size;
+        if floor > room
+            && habits.misses_own_call
+            && !habits.ignores_calls
+            && seen.timing.usual() >= MIN_LAGGING_ANSWER
+        {
+            habits.lags_until = seen.now + window.saturating_mul(MEMORY_WINDOWS);
         }
-        if seen.now < self.habits.lags_until {
-            let recent =
-                self.log.answered_since(seen.ticket.at - LAG.min(window / 4) - seen.timing.sure_delay());
-            return (own.min(remaining - self.credit.in_flight() - recent), true);
+        if seen.now >= habits.lags_until {
+            return (floor, own >= quiet);
         }
-        (floor, own >= quiet)
+        let recent = self.log.answered_since(seen.ticket.at - LAG.min(window / 4) - seen.timing.sure_delay());
+        let lagged = own.min(remaining - self.credit.in_flight() - recent);
+        if lagged > room.saturating_add(self.size / 2) {
+            (habits.ignores_calls, habits.lags_until) = (true, Time::PAST);
+        }
+        (lagged, true)
+    }
+
+    /// The most that can be left if nothing has been given back since the present reset was first stated.
+    fn room_in_window(&mut self, stated: Option<Reset>, charge: &Charge, now: Time) -> i64 {
+        let Some(stated) = stated.filter(|_| self.limit.is_some()) else { return i64::MAX };
+        if !self.reset.is_some_and(|known| now < known.earliest && known.intersect(stated).is_some()) {
+            self.window_cap = self.credit.sent.wrapping_add(self.size - charge.cost);
+        }
+        self.window_cap.wrapping_sub(self.credit.sent)
     }
 
     /// A count below our credit is how another user of the key shows.

@@ -71,6 +71,10 @@ pub(super) struct Habits {
     pub resets_late: bool,
     /// It refused with credit left; spend evenly until then.
     pub doubted_until: Time,
+    /// It has stated the whole limit as remaining.
+    pub misses_own_call: bool,
+    /// It does not count some calls at all, as with conditional requests.
+    pub ignores_calls: bool,
     /// Its count trails our calls, until then.
     pub lags_until: Time,
     /// How often its count fell by more than we spent, and until when that is remembered.

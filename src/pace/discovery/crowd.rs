@@ -1,5 +1,12 @@
 //! How many calls a host bears at once.
 
+use std::time::Duration;
+
+/// Where answers come this quickly, more calls in flight gain little and are all refused together. So the cap
+/// grows at a fraction of its usual speed over the first calls, and again after each hold.
+const QUICK: Duration = Duration::from_millis(10);
+const GENTLE_CALLS: u32 = 64;
+const GENTLE_STEP: u32 = 8;
 const FIRST_CAP: u32 = 8;
 /// In round trips.
 const FIRST_PATIENCE: u32 = 6;
@@ -20,23 +27,39 @@ pub(super) struct Crowd {
     accepted: u32,
     /// The average number in flight when an accepted call left.
     usual_level: f32,
+    /// The host has answered within `QUICK`.
+    is_quick: bool,
 }
 
 impl Default for Crowd {
     fn default() -> Crowd {
         // The first scout's answer makes it `FIRST_CAP`.
         let cap = FIRST_CAP - 1;
-        Crowd { cap, halved: false, ceiling: 0, patience: 0, progress: 0, accepted: 0, usual_level: 1.0 }
+        Crowd {
+            cap,
+            halved: false,
+            ceiling: 0,
+            patience: 0,
+            progress: 0,
+            accepted: 0,
+            usual_level: 1.0,
+            is_quick: false,
+        }
     }
 }
 
 impl Crowd {
     /// A host that states its budget is capped only once it has refused for some other reason.
     pub fn cap(&self, has_budget: bool) -> u32 {
+        let held_back = if self.is_quick && self.accepted < GENTLE_CALLS {
+            self.accepted.saturating_sub(1) - self.accepted / GENTLE_STEP
+        } else {
+            0
+        };
         match (self.halved, has_budget) {
             // After a hold the cap is approached from below: the limit may have barely begun to refill.
-            (true, _) => self.cap.min(self.accepted.saturating_add(1)),
-            (false, false) => self.cap,
+            (true, _) => self.cap.min(self.accepted.saturating_add(1) - held_back),
+            (false, false) => self.cap - held_back,
             (false, true) => u32::MAX,
         }
     }
@@ -52,7 +75,8 @@ impl Crowd {
         }
     }
 
-    pub fn on_accepted(&mut self, level: u32, in_flight: u32, stays_halved: bool) {
+    pub fn on_accepted(&mut self, level: u32, in_flight: u32, took: Duration, stays_halved: bool) {
+        self.is_quick |= !took.is_zero() && took < QUICK;
         self.usual_level += (level as f32 - self.usual_level) / 4.0;
         self.accepted = self.accepted.saturating_add(1);
         if !self.halved {

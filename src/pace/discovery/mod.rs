@@ -94,7 +94,7 @@ impl Discovery {
         now: Time,
     ) {
         self.active = now;
-        self.crowd.on_accepted(ticket.level, in_flight, rules.crawler);
+        self.crowd.on_accepted(ticket.level, in_flight, now - ticket.left, rules.crawler);
         if rules.crawler {
             self.probe.on_answer(is_server_error);
         }

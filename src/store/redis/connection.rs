@@ -86,7 +86,7 @@ impl Source {
         if self.nodes.iter().any(|node| matches!(node.addr(), redis::ConnectionAddr::TcpTls { .. })) {
             #[allow(
                 deprecated,
-                reason = "the other provider needs a C toolchain; a program can install it first"
+                reason = "the other provider is slow to build; a program can install it first"
             )]
             let _already_chosen = rustls::crypto::ring::default_provider().install_default();
         }

@@ -1,0 +1,229 @@
+//! The layer in real clients, against a real server on loopback.
+
+#[path = "../examples/support/mod.rs"]
+mod support;
+
+use std::{
+    convert::Infallible,
+    future::ready,
+    io::Write,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::{HeaderValue, Request, Response, header};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use support::{Body, Job, Limit, get, succeeds};
+use tower::{Layer, ServiceBuilder, ServiceExt};
+use tower_http::{
+    decompression::DecompressionLayer, follow_redirect::FollowRedirectLayer,
+    set_header::SetRequestHeaderLayer, trace::TraceLayer,
+};
+use tower_pace::{RateLimitLayer, body::Recorded};
+
+const WINDOW: Duration = Duration::from_millis(500);
+
+/// Refuses the first request, and then answers with the request's own body.
+async fn echo_after_a_refusal() -> String {
+    let requests = AtomicUsize::new(0);
+    support::serve(move |request| {
+        let status = if requests.fetch_add(1, Ordering::Relaxed) == 0 { 429 } else { 200 };
+        ready(
+            Response::builder()
+                .status(status)
+                .header("retry-after", "0.1")
+                .body(Body::new(request.into_body()))
+                .unwrap(),
+        )
+    })
+    .await
+}
+
+/// Sends a request again after an error, once.
+#[derive(Clone)]
+struct OnceMore(bool);
+
+impl<T, E> tower::retry::Policy<Request<Body>, T, E> for OnceMore {
+    type Future = std::future::Ready<()>;
+
+    fn retry(&mut self, _: &mut Request<Body>, result: &mut Result<T, E>) -> Option<Self::Future> {
+        (result.is_err() && std::mem::take(&mut self.0)).then(|| ready(()))
+    }
+
+    fn clone_request(&mut self, request: &Request<Body>) -> Option<Request<Body>> {
+        Some(request.clone())
+    }
+}
+
+#[tokio::test]
+async fn hyper_with_the_documented_order_of_layers() {
+    let client = ServiceBuilder::new()
+        .layer(DecompressionLayer::new())
+        .layer(FollowRedirectLayer::new())
+        .retry(OnceMore(true))
+        .layer(SetRequestHeaderLayer::overriding(header::USER_AGENT, HeaderValue::from_static("test")))
+        .layer(RateLimitLayer::new())
+        .layer(TraceLayer::new_for_http())
+        .timeout(Duration::from_secs(5))
+        .buffer(4)
+        .service(support::client());
+
+    let limit = Limit::new(10, WINDOW);
+    let counter = limit.clone();
+    let url = support::serve(move |request| {
+        let mut zipped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        zipped.write_all(request.headers()["user-agent"].as_bytes()).unwrap();
+        let response = match request.uri().path() {
+            "/old" => counter.count().status(302).header("location", "/new"),
+            _ => counter.count().header("content-encoding", "gzip"),
+        };
+        ready(response.body(Body::from(zipped.finish().unwrap())).unwrap())
+    });
+    let old = format!("{}/old", url.await);
+    let job = Job::run(15, 8, async || {
+        client.clone().oneshot(get(&old)).await.unwrap().collect().await.unwrap().to_bytes() == "test"
+    });
+    assert_eq!((job.await.lost, limit.refused()), (0, 0));
+
+    let write = Request::post(echo_after_a_refusal().await).body(Body::from("intact")).unwrap();
+    assert_eq!(client.oneshot(write).await.unwrap().collect().await.unwrap().to_bytes(), "intact");
+}
+
+#[tokio::test]
+async fn hyper_retries_a_recorded_stream() {
+    let client =
+        hyper_util::client::legacy::Client::builder(hyper_util::rt::TokioExecutor::new()).build_http();
+    let chunks =
+        stream::iter(["a", "b", "c"]).map(|chunk| Ok::<_, Infallible>(Frame::data(Bytes::from(chunk))));
+    let write =
+        Request::post(echo_after_a_refusal().await).body(Recorded::new(StreamBody::new(chunks), 64)).unwrap();
+    let response = RateLimitLayer::new().layer(client).send(write).await.unwrap();
+    assert_eq!(response.collect().await.unwrap().to_bytes(), "abc");
+}
+
+#[tokio::test]
+async fn refusals_with_endless_bodies_do_not_drain_the_pool() {
+    let requests = AtomicUsize::new(0);
+    let url = support::serve(move |_| {
+        let (status, chunks) =
+            [(429, 3), (429, usize::MAX), (200, 1)][requests.fetch_add(1, Ordering::Relaxed)];
+        let body = stream::repeat_with(|| Ok(Frame::data(Bytes::from("more")))).take(chunks);
+        ready(
+            Response::builder()
+                .status(status)
+                .header("retry-after", "0.1")
+                .body(StreamBody::new(body))
+                .unwrap(),
+        )
+    });
+    let client =
+        ServiceBuilder::new().layer(RateLimitLayer::new()).concurrency_limit(1).service(support::client());
+    assert!(succeeds(client.send(get(&url.await))).await);
+}
+
+#[tokio::test]
+async fn a_write_whose_connection_drops_is_sent_once() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (url, connections) =
+        (format!("http://{}", listener.local_addr().unwrap()), Arc::new(AtomicUsize::new(0)));
+    let count = connections.clone();
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            socket.readable().await.unwrap();
+            count.fetch_add(1, Ordering::SeqCst);
+        }
+    });
+    let write = Request::post(url).body(Body::from("once")).unwrap();
+    let error = RateLimitLayer::new().layer(support::client()).send(write).await.unwrap_err();
+    assert!(error.is::<hyper_util::client::legacy::Error>() && connections.load(Ordering::SeqCst) == 1);
+}
+
+#[cfg(feature = "reqwest")]
+mod with_reqwest {
+    use super::*;
+
+    pub fn plain() -> reqwest::Client {
+        reqwest::Client::builder().no_proxy().build().unwrap()
+    }
+
+    #[tokio::test]
+    async fn it_is_paced_and_a_refused_write_goes_again() {
+        let (http, limit) = (plain(), Limit::new(10, WINDOW));
+        let (client, url) = (RateLimitLayer::new().layer(http.clone()), limit.serve().await);
+        let job = Job::run(30, 8, async || {
+            client.send(http.get(&url).build().unwrap()).await.unwrap().status() == 200
+        });
+        assert_eq!((job.await.lost, limit.refused()), (0, 0));
+
+        let write = http.post(echo_after_a_refusal().await).body("intact").build().unwrap();
+        let response = client.send(write).await.unwrap();
+        assert_eq!(response.extensions().get::<tower_pace::Outcome>().unwrap().attempts(), 2);
+        assert_eq!(response.text().await.unwrap(), "intact");
+    }
+
+    #[tokio::test]
+    async fn its_own_redirects_credit_the_host_that_answered_and_repeat_no_write() {
+        for (method, status, requests) in [(http::Method::POST, 429, 1), (http::Method::GET, 200, 2)] {
+            let (second, seen) = (echo_after_a_refusal().await, Arc::new(AtomicUsize::new(0)));
+            let (location, count) = (second.clone(), seen.clone());
+            let first = support::serve(move |_| {
+                count.fetch_add(1, Ordering::SeqCst);
+                ready(
+                    Response::builder()
+                        .status(303)
+                        .header("location", &location)
+                        .body(Body::default())
+                        .unwrap(),
+                )
+            });
+            let (first, client) = (first.await, RateLimitLayer::new().layer(plain()));
+            assert_eq!(
+                client.send(plain().request(method, &first).build().unwrap()).await.unwrap().status(),
+                status
+            );
+            let refused = [&first, &second].map(|host| client.pacer().status(host).unwrap().refused());
+            assert_eq!((refused, seen.load(Ordering::SeqCst)), ([0, 1], requests));
+        }
+    }
+
+    #[tokio::test]
+    async fn an_error_body_is_read_and_put_back() {
+        let url = support::serve(|_| {
+            ready(Response::builder().status(429).body(Body::from("insufficient_quota")).unwrap())
+        })
+        .await;
+        let client = RateLimitLayer::new().layer(tower_pace::body::ErrorBodyLayer::openai().layer(plain()));
+        let response = client.send(plain().get(&url).build().unwrap()).await.unwrap();
+        assert!(
+            response.url().as_str().starts_with(&url) && client.pacer().status(&url).unwrap().refused() == 0
+        );
+        assert_eq!(response.text().await.unwrap(), "insufficient_quota");
+    }
+}
+
+#[cfg(feature = "reqwest-middleware")]
+#[tokio::test]
+async fn reqwest_middleware_shares_its_state_with_the_layer() {
+    let (layer, limit) = (RateLimitLayer::new(), Limit::new(10, WINDOW));
+    let middleware =
+        reqwest_middleware::ClientBuilder::new(with_reqwest::plain()).with(layer.clone()).build();
+    let (service, url) = (layer.layer(support::client()), limit.serve().await);
+    let jobs = tokio::join!(
+        Job::run(15, 8, async || middleware.get(&url).send().await.unwrap().status() == 200),
+        Job::run(15, 8, || succeeds(service.send(get(&url)))),
+    );
+    assert_eq!((jobs.0.lost, jobs.1.lost, limit.refused()), (0, 0, 0));
+
+    let too_large = middleware.get(&url).with_extension(tower_pace::Cost::new("requests", 11)).send().await;
+    let Err(reqwest_middleware::Error::Middleware(error)) = too_large else { panic!("it was sent") };
+    assert!(error.downcast_ref::<tower_pace::Error>().unwrap().is_cost_too_large());
+
+    let response = middleware.post(echo_after_a_refusal().await).body("intact").send().await.unwrap();
+    assert_eq!(response.text().await.unwrap(), "intact");
+}

@@ -1,0 +1,99 @@
+//! Real `redis-server` processes on loopback.
+
+use std::{
+    net::{TcpListener, TcpStream},
+    process::{Child, Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use redis::FromRedisValue;
+
+/// A server that is killed when dropped.
+pub struct Redis {
+    pub port: u16,
+    arguments: Vec<String>,
+    folder: tempfile::TempDir,
+    process: Option<Child>,
+}
+
+/// Below the range that the system hands out, so that no other test's connection takes it during a restart.
+pub fn free_port() -> u16 {
+    let mut ports = std::iter::repeat_with(|| fastrand::u16(11_000..22_000));
+    ports
+        .find(|port| {
+            [*port, port + 10_000].iter().all(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        })
+        .unwrap()
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !is_done() {
+        assert!(start.elapsed() < Duration::from_secs(30), "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+impl Redis {
+    pub fn start(arguments: &[&str]) -> Redis {
+        let arguments = arguments.iter().map(|argument| argument.to_string()).collect();
+        let mut redis =
+            Redis { port: free_port(), arguments, folder: tempfile::tempdir().unwrap(), process: None };
+        redis.restart();
+        redis
+    }
+
+    /// Three nodes, each with a third of the slots.
+    pub fn cluster() -> [Redis; 3] {
+        let nodes = [(); 3].map(|()| Redis::start(&["--cluster-enabled", "yes"]));
+        for (node, slots) in nodes.iter().zip(["0 5460", "5461 10922", "10923 16383"]) {
+            node.ask::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
+            node.ask::<()>(&format!("CLUSTER MEET 127.0.0.1 {}", nodes[0].port));
+        }
+        wait_until("the cluster is up", || {
+            nodes.iter().all(|node| node.ask::<String>("CLUSTER INFO").contains("cluster_state:ok"))
+        });
+        nodes
+    }
+
+    /// Starts it empty, on the same port.
+    pub fn restart(&mut self) {
+        self.kill();
+        let mut command = Command::new(std::env::var("REDIS_SERVER").unwrap_or("redis-server".into()));
+        command
+            .args(["--bind", "127.0.0.1", "--save", "", "--port", &self.port.to_string()])
+            .args(&self.arguments);
+        let started = command.current_dir(&self.folder).stdout(Stdio::null()).spawn();
+        self.process = Some(started.expect("these tests need redis-server on the PATH"));
+        wait_until("Redis listens", || TcpStream::connect(("127.0.0.1", self.port)).is_ok());
+    }
+
+    pub fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            process.kill().and_then(|()| process.wait()).unwrap();
+        }
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub fn ask<T: FromRedisValue>(&self, command: &str) -> T {
+        let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
+        redis::Cmd::new().arg(command.split(' ').collect::<Vec<_>>()).query(&mut connection).unwrap()
+    }
+
+    /// How many scripts it has run, which is how many round trips workers have made.
+    pub fn swaps(&self) -> u64 {
+        let stats = self.ask::<String>("INFO commandstats");
+        let counts = stats.lines().filter(|line| line.starts_with("cmdstat_eval"));
+        counts.filter_map(|line| line.split(['=', ',']).nth(1)?.parse::<u64>().ok()).sum()
+    }
+}
+
+impl Drop for Redis {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

@@ -1,0 +1,65 @@
+//! async-openai.
+
+use std::future::ready;
+
+use async_openai::{Client, config::OpenAIConfig, middleware::HttpRequestFactory, types::chat::CreateChatCompletionRequest};
+use serde_json::json;
+use tower::{Layer, service_fn};
+use tower_pace::{BoxError, Cost, Policy, RateLimitLayer, body::ErrorBodyLayer};
+
+use crate::{Server, WINDOW, support, too_many};
+
+const COMPLETION: &str = r#"{"id":"1","object":"chat.completion","created":0,"model":"m","choices":[]}"#;
+
+fn openai(url: &str) -> Client<OpenAIConfig> {
+    let config = OpenAIConfig::new().with_api_base(url);
+    let tokens = Policy::new().cost_by(|request| Some(Cost::new("tokens", request.body()?.len() as u64 / 4)));
+    let pace = RateLimitLayer::builder().policy(tokens).build();
+    let paced = pace.layer(ErrorBodyLayer::openai().layer(reqwest::Client::new()));
+    Client::with_config(config).with_http_service(service_fn(move |factory: HttpRequestFactory| {
+        let paced = paced.clone();
+        async move { Ok::<_, BoxError>(paced.send(factory.build().await?).await?) }
+    }))
+}
+
+async fn chat(client: &Client<OpenAIConfig>, text: &str) -> Result<(), String> {
+    let request = json!({ "model": "m", "messages": [{ "role": "user", "content": text }] });
+    let request: CreateChatCompletionRequest = serde_json::from_value(request).unwrap();
+    client.chat().create(request).await.map(drop).map_err(|error| error.to_string())
+}
+
+#[tokio::test]
+async fn it_is_paced_and_a_refused_write_goes_again() {
+    let server = Server::start(COMPLETION, too_many).await;
+    let client = openai(&server.url);
+    server.check(async || chat(&client, "hello").await.is_ok(), async { chat(&client, "refuse me").await.is_ok() }).await;
+}
+
+#[tokio::test]
+async fn a_token_quota_is_kept() {
+    let limit = support::Limit::new(1_000, WINDOW);
+    let counter = limit.clone();
+    let url = support::serve(move |request| {
+        let last_token = (0..request.body().len() / 4).map(|_| counter.count()).last().unwrap();
+        let mut response = last_token.body(support::Body::from(COMPLETION)).unwrap();
+        let headers = response.headers().iter().map(|(name, value)| (format!("{name}-tokens").parse().unwrap(), value.clone()));
+        *response.headers_mut() = headers.collect();
+        ready(response)
+    });
+    let (client, text) = (openai(&url.await), "word ".repeat(200));
+    let job = support::Job::run(10, 10, async || chat(&client, &text).await.is_ok()).await;
+    assert_eq!((job.lost, limit.refused()), (0, 0));
+}
+
+#[tokio::test]
+async fn exhausted_billing_is_not_retried() {
+    let body = r#"{"error":{"message":"Check your plan.","type":"insufficient_quota","param":null,"code":null}}"#;
+    let server = Server::start(COMPLETION, too_many).await;
+    let marked = server.marked.clone();
+    let url = support::serve(move |request| {
+        marked.lock().unwrap().push(request.into_body());
+        ready(http::Response::builder().status(429).body(support::Body::from(body)).unwrap())
+    });
+    assert!(chat(&openai(&url.await), "hello").await.unwrap_err().contains("Check your plan."));
+    assert_eq!(server.marked.lock().unwrap().len(), 1);
+}

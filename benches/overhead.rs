@@ -3,7 +3,6 @@
 //! `cargo bench --bench overhead`
 
 use std::{
-    alloc::System,
     cell::RefCell,
     convert::Infallible,
     future::{Ready, ready},
@@ -17,12 +16,8 @@ use std::{
 
 use governor::DefaultKeyedRateLimiter;
 use http::{Request, Response, uri::Authority};
-use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use tower::{BoxError, Service, ServiceBuilder, service_fn};
 use tower_pace::RateLimitLayer;
-
-#[global_allocator]
-static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 const CALLS: u32 = 20_000;
 const ROUNDS: usize = 41;
@@ -105,7 +100,7 @@ fn assembled() -> impl Client {
 
 /// Nanoseconds and allocations a call. It runs outside any runtime, where a timer would panic.
 fn measure(client: &impl Client, headers: &[(&'static str, &'static str)], threads: usize) -> (f64, f64) {
-    let (start_line, allocations) = (Barrier::new(threads), Region::new(ALLOCATOR));
+    let start_line = Barrier::new(threads);
     let work = |client: &mut dyn FnMut(Request<()>) -> Response<()>| {
         let response = headers
             .iter()
@@ -117,17 +112,23 @@ fn measure(client: &impl Client, headers: &[(&'static str, &'static str)], threa
             request.header("authorization", "Bearer token").header("user-agent", "bench").body(()).unwrap();
         start_line.wait();
         let start = Instant::now();
-        (0..CALLS).for_each(|_| RESPONSE.set(Some(client(request.clone()))));
-        start.elapsed().as_nanos() as f64 / f64::from(CALLS)
+        let heap = allocation_counter::measure(|| {
+            (0..CALLS).for_each(|_| RESPONSE.set(Some(client(request.clone()))))
+        });
+        [start.elapsed().as_nanos() as f64, heap.count_total as f64]
     };
-    let nanos = std::thread::scope(|scope| {
+    let totals: Vec<_> = std::thread::scope(|scope| {
         let workers: Vec<_> = (0..threads)
             .map(|_| client.clone())
             .map(|mut client| scope.spawn(move || work(&mut |request| call(&mut client, request))))
             .collect();
-        workers.into_iter().map(|worker| worker.join().unwrap()).sum::<f64>()
+        workers.into_iter().map(|worker| worker.join().unwrap()).collect()
     });
-    (nanos / threads as f64, allocations.change().allocations as f64 / f64::from(CALLS) / threads as f64)
+    [0, 1]
+        .map(|figure| {
+            totals.iter().map(|total| total[figure]).sum::<f64>() / f64::from(CALLS) / threads as f64
+        })
+        .into()
 }
 
 fn call(client: &mut impl Client, request: Request<()>) -> Response<()> {
@@ -152,7 +153,7 @@ fn main() {
         let ours = ServiceBuilder::new().layer(RateLimitLayer::new()).service(bare);
         // The scout, and the first calls of a host that states nothing, would have a second thread wait.
         measure(&ours, headers, 1);
-        let rounds: Vec<_> = (0..ROUNDS)
+        let mut rounds: Vec<_> = (0..ROUNDS)
             .map(|_| {
                 [
                     measure(&bare, headers, threads),
@@ -161,11 +162,10 @@ fn main() {
                 ]
             })
             .collect();
-        let [bare, ours, theirs] = [0, 1, 2].map(|stack| {
-            let mut results: Vec<_> = rounds.iter().map(|round| round[stack]).collect();
-            results.sort_by(|a, b| a.0.total_cmp(&b.0));
-            results[ROUNDS / 2]
-        });
+        // The median round, by how the two stacks compare: a busy moment slows both.
+        let ratio = |[bare, ours, theirs]: &[(f64, f64); 3]| (ours.0 - bare.0) / (theirs.0 - bare.0);
+        let [bare, ours, theirs] =
+            *rounds.select_nth_unstable_by(ROUNDS / 2, |a, b| ratio(a).total_cmp(&ratio(b))).1;
         let [(ours, our_allocations), (theirs, their_allocations)] =
             [ours, theirs].map(|(nanos, count)| (nanos - bare.0, count - bare.1));
         println!(

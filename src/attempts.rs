@@ -36,8 +36,16 @@ impl Attempts {
         let host = layer.shared.gate.host_for(&host_name(request, &layer.shared.default_host), request)?;
         let policy = &*host.policy;
         let cost = request.extension::<Cost>().or(layer.cost.as_deref()).cloned();
-        let first_segment =
-            || Id::of(request.path().split('/').find(|segment| !segment.is_empty()).unwrap_or(""));
+        let first_segment = || {
+            Id::of_bytes(
+                request
+                    .path()
+                    .as_bytes()
+                    .split(|byte| *byte == b'/')
+                    .find(|segment| !segment.is_empty())
+                    .unwrap_or(b""),
+            )
+        };
         let call = Call {
             route: policy.route.as_ref().and_then(|route| route(request)).unwrap_or_else(first_segment),
             bulk: *request.extension().unwrap_or(&layer.priority) == Priority::Bulk,
@@ -65,7 +73,8 @@ impl Attempts {
         self.sent += 1;
         let other = response.last_hop().and_then(|hop| self.other_host(layer, hop, spare));
         let host = other.as_ref().unwrap_or(&self.place.host);
-        let answer = read(&response.view(), &host.policy, self.left == 1);
+        let mut answer = Answer { is_last_attempt: self.left == 1, ..Answer::bare() };
+        read(&response.view(), &host.policy, &mut answer);
         let setback = match &other {
             Some(other) => self.place.on_answer_from(other, &answer),
             None => self.place.on_answer(&answer),
@@ -161,11 +170,12 @@ fn host_name<'a>(request: &RequestView<'a>, default: &'a str) -> Cow<'a, str> {
     if name.is_empty() { Cow::Borrowed(default) } else { name }
 }
 
-fn read(response: &ResponseView<'_>, policy: &Policy, is_last_attempt: bool) -> Answer {
+fn read(response: &ResponseView<'_>, policy: &Policy, answer: &mut Answer) {
     let status = response.status;
-    let mut signals = headers::parse_lazily(status, response.headers, SystemTime::now);
+    let signals = &mut answer.signals;
+    headers::parse_into(signals, status, response.headers, SystemTime::now);
     let verdict = policy.classify.as_ref().and_then(|classify| classify(response));
-    let kind = match verdict.or_else(|| response.extension().copied()) {
+    answer.kind = match verdict.or_else(|| response.extension().copied()) {
         Some(Verdict::Refused) => AnswerKind::Refused,
         Some(Verdict::RefusedFor(wait)) => {
             signals.retry_after = signals.retry_after.filter(|stated| !stated.is_zero()).or(Some(wait));
@@ -187,7 +197,9 @@ fn read(response: &ResponseView<'_>, policy: &Policy, is_last_attempt: bool) -> 
         _ if status.is_success() => AnswerKind::Success,
         _ => AnswerKind::Other,
     };
-    Answer { jitter: if kind.is_refusal() { fastrand::f64() } else { 0.0 }, kind, signals, is_last_attempt }
+    if answer.kind.is_refusal() {
+        answer.jitter = fastrand::f64();
+    }
 }
 
 fn warn_of_lost_body(layer: &RateLimitLayer, host: &str) {

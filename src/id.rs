@@ -17,8 +17,16 @@ impl Id {
         Id::EMPTY.and(name)
     }
 
+    pub(crate) const fn of_bytes(name: &[u8]) -> Id {
+        Id::EMPTY.and_bytes(name)
+    }
+
     pub(crate) const fn and(self, name: &str) -> Id {
-        let (bytes, mut hash, mut at) = (name.as_bytes(), self.0, 0);
+        self.and_bytes(name.as_bytes())
+    }
+
+    const fn and_bytes(self, bytes: &[u8]) -> Id {
+        let (mut hash, mut at) = (self.0, 0);
         while at < bytes.len() {
             hash = (hash ^ bytes[at].to_ascii_lowercase() as u32).wrapping_mul(Id::PRIME);
             at += 1;

@@ -15,12 +15,13 @@ use super::{
 use crate::{
     Policy, lock,
     metrics::Metrics,
-    pace::{Answer, Call, Refusal, State, Ticket, Time},
+    pace::{Answer, Call, Denial, Refusal, State, Ticket, Time},
     policy::Scope,
 };
 
 /// Two readings of one hold can differ by this much, when a store's clock comes between them.
 const SAME_HOLD: Duration = Duration::from_millis(2);
+const SPINS: u32 = 6;
 
 /// A host, or one scope of it.
 #[derive(Debug)]
@@ -45,6 +46,8 @@ pub(crate) struct Inner {
     pub(super) timekeeper: Option<(usize, Time)>,
     pub(super) next_order: u64,
     pub(super) last_used: Time,
+    /// The latest reading of the local clock.
+    latest: Time,
     /// Long waits are warned of once a minute.
     pub(super) next_warning: Time,
     /// How far the rules' clock is ahead of the local one, in microseconds.
@@ -72,6 +75,7 @@ impl Inner {
             timekeeper: None,
             next_order: 0,
             last_used: now,
+            latest: now,
             next_warning: Time::PAST,
             skew: 0,
             totals: Totals::default(),
@@ -102,8 +106,11 @@ impl Drop for WakeOnDrop {
 
 impl Host {
     pub fn lock(self: &Arc<Self>) -> Locked<'_> {
-        let inner = lock(&self.inner);
-        let now = Now { local: self.clock.now(), skew: inner.skew };
+        // The clock is read first, to keep the lock short. Time still never runs backwards under it.
+        let read = self.clock.now();
+        let mut inner = self.wait_for_lock();
+        inner.latest = inner.latest.max(read);
+        let now = Now { local: inner.latest, skew: inner.skew };
         let mut locked = Locked { host: self, now, inner, wakes: WakeOnDrop(Wakers::new()) };
         // A store passes holds between scopes itself, and knows when they were reset.
         if let Some(parent) = self.parent.as_ref().filter(|_| !locked.is_following()) {
@@ -113,6 +120,18 @@ impl Host {
             }
         }
         locked
+    }
+
+    /// The lock is held for far less time than a thread takes to sleep and wake, so this tries for longer than
+    /// the standard mutex does before it sleeps.
+    fn wait_for_lock(&self) -> MutexGuard<'_, Inner> {
+        for round in 0..SPINS {
+            if let Ok(inner) = self.inner.try_lock() {
+                return inner;
+            }
+            (0..4 << round).for_each(|_| std::hint::spin_loop());
+        }
+        lock(&self.inner)
     }
 
     /// Whether its holds are the whole host's.
@@ -151,22 +170,23 @@ impl Locked<'_> {
     /// Whether the task that talks to the store has gone, with the runtime that it ran on.
     pub(super) fn needs_driver(&self) -> bool {
         #[cfg(feature = "redis")]
-        return self.inner.replica.as_ref().is_some_and(|replica| !replica.is_driven);
+        return self.inner.replica.as_ref().is_some_and(|replica| !replica.is_driven());
         #[cfg(not(feature = "redis"))]
         false
     }
 
-    /// Admits a call that nothing keeps waiting.
-    pub(super) fn try_admit(&mut self, call: &Call) -> Result<Option<Ticket>, crate::pace::Denial> {
+    /// Whether nothing keeps a new call waiting.
+    pub(super) fn may_skip_queue(&self, call: &Call) -> Result<bool, Denial> {
         let (rules, now) = (&self.host.policy.rules, self.now.time());
-        if self.is_following()
-            || !self.inner.state.check(call, rules, now)?.is_over()
-            || self.inner.queue.len() > 0
-        {
-            return Ok(None);
-        }
+        Ok(!self.is_following()
+            && self.inner.state.check(call, rules, now)?.is_over()
+            && self.inner.queue.len() == 0)
+    }
+
+    #[inline]
+    pub(super) fn admit(&mut self, call: &Call) -> Ticket {
         self.inner.totals.in_flight += 1;
-        Ok(Some(self.inner.state.on_send(call, rules, now)))
+        self.inner.state.on_send(call, &self.host.policy.rules, self.now.time())
     }
 
     /// Lets go whoever may, now that something has changed.

@@ -30,6 +30,8 @@ pub(crate) struct Place {
     call: Call,
     order: Option<u64>,
     stage: Stage,
+    /// The present attempt's, from its admission on. It is large, so it stays put while the stage changes.
+    ticket: Option<Ticket>,
     max_wait: Option<Duration>,
     /// Waits that have ended, and when the present one began.
     pub waited: Duration,
@@ -39,7 +41,7 @@ pub(crate) struct Place {
     recording: Option<tokio::sync::oneshot::Receiver<std::io::Result<()>>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 enum Stage {
     Outside,
     /// Waiting alone, before it queues again.
@@ -47,10 +49,9 @@ enum Stage {
     Queued(usize),
     /// `is_fresh` until time may have passed since the rules said go.
     Admitted {
-        ticket: Ticket,
         is_fresh: bool,
     },
-    InFlight(Ticket),
+    InFlight,
 }
 
 /// What a refusal means for the call.
@@ -68,6 +69,7 @@ impl Place {
             call,
             order: None,
             stage: Stage::Outside,
+            ticket: None,
             max_wait,
             waited: Duration::ZERO,
             waiting_since: None,
@@ -89,7 +91,7 @@ impl Place {
     pub fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         loop {
             let wake_at = match self.stage {
-                Stage::Admitted { .. } | Stage::InFlight(_) => return Poll::Ready(Ok(())),
+                Stage::Admitted { .. } | Stage::InFlight => return Poll::Ready(Ok(())),
                 Stage::BackingOff(until) if self.host.clock.now() < until => Ok(until),
                 Stage::Outside | Stage::BackingOff(_) => self.arrive(cx),
                 Stage::Queued(slot) => self.look_in(slot, false, cx),
@@ -112,9 +114,10 @@ impl Place {
         let order = *self.order.get_or_insert(host.inner.next_order);
         host.inner.next_order += u64::from(is_new);
         self.stage = Stage::Outside;
-        if let Some(ticket) = host.try_admit(&self.call).map_err(Failure::Denied)? {
+        if host.may_skip_queue(&self.call).map_err(Failure::Denied)? {
+            let ticket = self.ticket.insert(host.admit(&self.call));
             self.waited += end_wait(&mut host, &mut self.waiting_since);
-            self.stage = Stage::Admitted { is_fresh: !ticket.is_spaced(), ticket };
+            self.stage = Stage::Admitted { is_fresh: !ticket.is_spaced() };
             return Ok(Time::NEVER);
         }
         let limit = self.host.policy.max_queued;
@@ -146,7 +149,7 @@ impl Place {
             self.waited += end_wait(&mut host, &mut self.waiting_since);
             (self.stage, self.timer) = (Stage::Outside, None);
             if let Some(ticket) = decision.transpose()? {
-                self.stage = Stage::Admitted { ticket, is_fresh: false };
+                (self.stage, self.ticket) = (Stage::Admitted { is_fresh: false }, Some(ticket));
             }
             return Ok(now);
         }
@@ -180,28 +183,28 @@ impl Place {
 
     /// The inner service was not ready at once, so the departure needs confirming.
     pub fn on_delay(&mut self) {
-        if let Stage::Admitted { is_fresh, .. } = &mut self.stage {
+        if let Stage::Admitted { is_fresh } = &mut self.stage {
             *is_fresh = false;
         }
     }
 
     /// Returns false if the call must wait for another turn, which it does in its old place.
     pub fn depart(&mut self) -> bool {
-        let Stage::Admitted { mut ticket, is_fresh } = std::mem::replace(&mut self.stage, Stage::Outside)
-        else {
+        let (Stage::Admitted { is_fresh }, Some(ticket)) = (self.stage, &mut self.ticket) else {
             return false;
         };
-        if !is_fresh && !self.host.lock().on_departure(&mut ticket) {
+        if !is_fresh && !self.host.lock().on_departure(ticket) {
+            self.stage = Stage::Outside;
             return false;
         }
         self.host.metrics.on_sent();
-        self.stage = Stage::InFlight(ticket);
+        self.stage = Stage::InFlight;
         true
     }
 
     /// `None` unless the answer is a refusal.
     pub fn on_answer(&mut self, answer: &Answer) -> Option<Setback> {
-        let Stage::InFlight(ticket) = &self.stage else { return None };
+        let ticket = self.ticket.as_ref()?;
         let mut host = self.host.lock();
         let refusal = host.on_answer(&self.call, ticket, answer);
         self.stage = Stage::Outside;
@@ -213,9 +216,9 @@ impl Place {
 
     /// The call was redirected beneath the layer, and `other` gave the answer.
     pub fn on_answer_from(&mut self, other: &Arc<Host>, answer: &Answer) -> Option<Setback> {
-        let Stage::InFlight(ticket) = &self.stage else { return None };
+        let ticket = self.ticket.as_ref()?;
         let took = self.host.lock().now.time() - ticket.left;
-        self.on_answer(&Answer::redirect());
+        self.on_answer(&Answer::bare());
         let mut other = other.lock();
         let mut refusal = other.on_redirected_answer(&self.call, took, answer);
         other.dispatch();
@@ -279,16 +282,15 @@ impl Drop for Place {
             return;
         }
         let mut host = self.host.lock();
-        match &self.stage {
-            Stage::Outside | Stage::BackingOff(_) => {}
-            Stage::Queued(slot) => {
-                if let Some(Ok(ticket)) = leave_queue(&mut host, *slot) {
+        match (self.stage, &self.ticket) {
+            (Stage::Queued(slot), _) => {
+                if let Some(Ok(ticket)) = leave_queue(&mut host, slot) {
                     host.on_no_answer(&ticket, false);
                 }
                 end_wait(&mut host, &mut self.waiting_since);
             }
-            Stage::Admitted { ticket, .. } => host.on_no_answer(ticket, false),
-            Stage::InFlight(ticket) => host.on_no_answer(ticket, true),
+            (stage, Some(ticket)) => host.on_no_answer(ticket, matches!(stage, Stage::InFlight)),
+            (_, None) => {}
         }
         host.dispatch();
     }

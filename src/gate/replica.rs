@@ -2,7 +2,11 @@
 //!
 //! The copy is always the last stored state that this worker saw, with its journal of later steps applied.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use tokio::sync::{Notify, oneshot};
 
@@ -15,8 +19,9 @@ use crate::{
 
 /// Starts the task that keeps a host in step with the store.
 pub(crate) trait Spawn: std::fmt::Debug + Send + Sync {
-    /// Returns false outside a runtime. It is called with the host locked.
-    fn spawn(self: Arc<Self>, host: Arc<Host>) -> bool;
+    /// The task keeps `alive` for as long as it exists. This is called with the host locked, and does nothing
+    /// outside a runtime.
+    fn spawn(self: Arc<Self>, host: Arc<Host>, alive: Arc<()>);
 }
 
 /// Something that happened here and is not stored yet.
@@ -50,7 +55,7 @@ pub(crate) type Flushed = oneshot::Sender<io::Result<()>>;
 #[derive(Debug)]
 pub(crate) struct Replica {
     store: Arc<dyn Spawn>,
-    pub is_driven: bool,
+    driver: Weak<()>,
     pub wake: Arc<Notify>,
     /// Bounded by the calls in flight.
     pub journal: Vec<Step>,
@@ -63,9 +68,13 @@ pub(crate) struct Replica {
 }
 
 impl Replica {
+    pub(super) fn is_driven(&self) -> bool {
+        self.driver.strong_count() > 0
+    }
+
     pub(super) fn is_following(&self, policy: &Policy) -> bool {
         // With no task running, nobody knows whether the store is still out of reach.
-        self.alone_since.is_none() || !self.is_driven || policy.require_store
+        self.alone_since.is_none() || !self.is_driven() || policy.require_store
     }
 }
 
@@ -73,7 +82,7 @@ impl Locked<'_> {
     pub fn share_through(&mut self, store: Arc<dyn Spawn>) {
         self.inner.replica = Some(Box::new(Replica {
             store,
-            is_driven: false,
+            driver: Weak::new(),
             wake: Arc::default(),
             journal: Vec::new(),
             alone_since: None,
@@ -114,9 +123,11 @@ impl Locked<'_> {
     pub(super) fn wake_replica(&mut self) {
         let inner = &mut *self.inner;
         let Some(replica) = &mut inner.replica else { return };
-        if !replica.is_driven {
+        if !replica.is_driven() {
             if inner.queue.len() > 0 || !replica.journal.is_empty() || replica.wants_reset {
-                replica.is_driven = replica.store.clone().spawn(self.host.clone());
+                let alive = Arc::new(());
+                replica.driver = Arc::downgrade(&alive);
+                replica.store.clone().spawn(self.host.clone(), alive);
             }
         } else if replica.alone_since.is_none() {
             replica.wake.notify_one();
@@ -130,7 +141,7 @@ impl Locked<'_> {
     /// The task has ended. If calls still wait, one of them starts another.
     pub fn on_driver_gone(&mut self) {
         if let Some(replica) = &mut self.inner.replica {
-            replica.is_driven = false;
+            replica.driver = Weak::new();
             replica.flushes.clear();
         }
         self.inner.timekeeper = None;

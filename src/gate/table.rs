@@ -1,9 +1,8 @@
 //! The hosts that the layer knows, and which of them it forgets.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, PoisonError, RwLock},
-};
+use std::sync::{Arc, PoisonError, RwLock};
+
+use foldhash::HashMap;
 
 use super::Host;
 use crate::{error::Failure, lock, pace::Time, policy::Scope};

@@ -1,24 +1,43 @@
 //! Reads dates: HTTP's three forms, the near misses that servers send, and RFC 3339.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::{
+    cell::Cell,
+    time::{Duration, UNIX_EPOCH},
+};
 
+use http::HeaderValue;
 use jiff::{Timestamp, civil, tz::Offset};
 
 const MONTHS: [&str; 12] =
     ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+
+/// As [`parse`], for the `Date` header. That changes once a second, so each thread remembers the last.
+pub(super) fn parse_header(value: &HeaderValue) -> Option<Duration> {
+    const USUAL_LEN: usize = "Sun, 06 Nov 1994 08:49:37 GMT".len();
+    thread_local! {
+        static LAST: Cell<([u8; USUAL_LEN], Option<Duration>)> = const { Cell::new(([0; USUAL_LEN], None)) };
+    }
+    let read = || super::text(value).and_then(parse);
+    let Ok(bytes) = <[u8; USUAL_LEN]>::try_from(value.as_bytes()) else { return read() };
+    if LAST.get().0 != bytes {
+        LAST.set((bytes, read()));
+    }
+    LAST.get().1
+}
 
 /// The time since the Unix epoch. Dates before it are zero.
 pub(super) fn parse(text: &str) -> Option<Duration> {
     if let Ok(time) = httpdate::parse_http_date(text) {
         return time.duration_since(UNIX_EPOCH).ok();
     }
+    let text = &*super::value::lower_case(text)?;
     let time = text.parse().ok().or_else(|| without_zone(text)).or_else(|| near_miss(text))?;
     Some(time.as_duration().try_into().unwrap_or(Duration::ZERO))
 }
 
 /// `2026-03-26T16:00:00` or `2026-03-26 16:00:00 UTC`.
 fn without_zone(text: &str) -> Option<Timestamp> {
-    let text = text.trim_end_matches(|letter: char| "UTCGM ".contains(letter.to_ascii_uppercase()));
+    let text = text.trim_end_matches(|letter| "utcgm ".contains(letter));
     Offset::UTC.to_timestamp(text.contains(':').then(|| text.parse().ok())??).ok()
 }
 
@@ -56,13 +75,13 @@ fn time_of_day(word: &str) -> Option<civil::Time> {
 
 fn month_number(word: &str) -> Option<i8> {
     let start = word.get(..3)?;
-    (1..).zip(MONTHS).find(|(_, month)| month.eq_ignore_ascii_case(start)).map(|(number, _)| number)
+    (1..).zip(MONTHS).find(|(_, month)| *month == start).map(|(number, _)| number)
 }
 
 /// `GMT`, `UTC`, `+0200` or `GMT+02:00`. Other names are ambiguous, and so are not read.
 fn zone(word: &str) -> Option<Offset> {
     let (name, shift) = word.split_at(word.find(['+', '-']).unwrap_or(word.len()));
-    ["", "gmt", "utc", "ut", "z"].iter().find(|utc| utc.eq_ignore_ascii_case(name))?;
+    ["", "gmt", "utc", "ut", "z"].contains(&name).then_some(())?;
     if shift.is_empty() {
         return Some(Offset::UTC);
     }

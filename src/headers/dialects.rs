@@ -82,3 +82,7 @@ pub(super) const MARKERS: &[&str] = &["ratelimit", "rate-limit", "rate_limit", "
 
 /// `Retry-After` in milliseconds, which beats the standard header when positive.
 pub(super) const RETRY_AFTER_MS: &[&str] = &["retry-after-ms", "x-ms-retry-after-ms"];
+
+/// How the long names of common standard headers begin. They need not be searched.
+pub(super) const STANDARD: [&[u8; 8]; 6] =
+    [b"content-", b"access-c", b"cache-co", b"strict-t", b"referrer", b"last-mod"];

@@ -137,7 +137,9 @@ impl Drafts {
     }
 
     pub fn finish(&mut self, quotas: &mut Quotas, mut from_now: impl FnMut(Moment) -> Duration) {
-        self.join_policies();
+        if self.list.iter().any(|draft| draft.is_policy) {
+            self.join_policies();
+        }
         for (at, draft) in self.list.iter().enumerate() {
             let position = self.list[..at].iter().filter(|earlier| earlier.family == draft.family).count();
             let source = draft.family.and_number(if draft.window.is_some() { 0 } else { position as u64 });

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use http::HeaderValue;
+
 use super::{
     dialects::{self, Field},
     draft::{Draft, Drafts},
@@ -10,7 +12,24 @@ use super::{
 };
 use crate::id::{Id, Unit};
 
-pub(super) fn read(name: &Name, text: &str, drafts: &mut Drafts) {
+pub(super) fn read(name: &Name, value: &HeaderValue, drafts: &mut Drafts) {
+    // Nearly every value is one whole number.
+    if let Some((field, number)) =
+        name.field.zip(value::digits(value.as_bytes())).filter(|_| !name.milliseconds)
+        && matches!(field, Field::Limit | Field::Remaining | Field::Used | Field::Reset)
+    {
+        match (field, drafts.next_without(name, field)) {
+            (_, None) => {}
+            (Field::Limit, Some(draft)) => draft.limit = draft.limit.or(Some(number)),
+            (Field::Remaining, Some(draft)) => draft.remaining = Some(number),
+            (Field::Used, Some(draft)) => draft.used = Some(number),
+            (_, Some(draft)) => {
+                draft.set_reset(field, value::by_size(Duration::from_secs(number.unsigned_abs())))
+            }
+        }
+        return;
+    }
+    let text = super::text(value).unwrap_or("");
     match name.field {
         _ if text.is_empty() => {}
         Some(Field::Bucket) => drafts.bucket = Some(Id::of(text)),

@@ -39,12 +39,18 @@ const MAX_VALUE_LEN: usize = 1024;
 ///
 /// Absolute times are read against the response's `Date`; `now` is used only when it has none.
 pub fn parse(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Signals {
-    parse_lazily(status, headers, || now)
+    let mut signals = Signals::default();
+    parse_into(&mut signals, status, headers, || now);
+    signals
 }
 
-/// As [`parse`], but reads the clock only if the response makes that necessary.
-pub(crate) fn parse_lazily(status: StatusCode, headers: &HeaderMap, now: impl Fn() -> SystemTime) -> Signals {
-    let mut signals = Signals::default();
+/// As [`parse`], but in place, and it reads the clock only if the response makes that necessary.
+pub(crate) fn parse_into(
+    signals: &mut Signals,
+    status: StatusCode,
+    headers: &HeaderMap,
+    now: impl Fn() -> SystemTime,
+) {
     let mut drafts = Drafts::default();
     let (mut date, mut retry_after, mut retry_after_ms) = (None, false, None);
     for (name, value) in headers {
@@ -53,9 +59,7 @@ pub(crate) fn parse_lazily(status: StatusCode, headers: &HeaderMap, now: impl Fn
             "age" => signals.cached |= text(value).and_then(value::number).is_some_and(|age| age > 0.0),
             "retry-after" => retry_after = true,
             name if name::may_state_a_quota(name) => {
-                if let (Some(name), Some(value)) = (name::read(name), text(value)) {
-                    field::read(&name, value, &mut drafts);
-                }
+                name::with_meaning(name, |name| field::read(name, value, &mut drafts));
             }
             name if dialects::RETRY_AFTER_MS.contains(&name) => {
                 retry_after_ms = text(value).and_then(value::milliseconds).filter(|wait| !wait.is_zero());
@@ -68,7 +72,7 @@ pub(crate) fn parse_lazily(status: StatusCode, headers: &HeaderMap, now: impl Fn
     let mut from_now = |moment| match moment {
         Moment::In(wait) => wait,
         Moment::At(time) => time.saturating_sub(*clock.get_or_insert_with(|| {
-            signals.date = date.and_then(text).and_then(date::parse);
+            signals.date = date.and_then(date::parse_header);
             signals.date.unwrap_or_else(|| now().duration_since(UNIX_EPOCH).unwrap_or(Duration::ZERO))
         })),
     };
@@ -86,7 +90,6 @@ pub(crate) fn parse_lazily(status: StatusCode, headers: &HeaderMap, now: impl Fn
         StatusCode::SERVICE_UNAVAILABLE => signals.retry_after.is_some(),
         _ => false,
     };
-    signals
 }
 
 fn text(value: &HeaderValue) -> Option<&str> {

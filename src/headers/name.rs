@@ -3,9 +3,9 @@
 //! A name is `<provider>-ratelimit-<words>`. Each word is looked up in the dialect table, in any order;
 //! the words that are left over are the unit.
 
-use std::time::Duration;
+use std::{cell::RefCell, time::Duration};
 
-use arrayvec::ArrayVec;
+use arrayvec::{ArrayString, ArrayVec};
 
 use super::dialects::{self, Field, Word};
 use crate::id::{Id, Unit};
@@ -24,24 +24,64 @@ pub(super) struct Name {
 }
 
 /// A quick test that passes every name that [`read`] accepts.
+#[inline]
 pub(super) fn may_state_a_quota(name: &str) -> bool {
-    name.len() <= MAX_NAME_LEN && find_limit(name).is_some()
+    let is_standard = name.as_bytes().first_chunk().is_some_and(|start| dialects::STANDARD.contains(&start));
+    ("ratelimit".len()..=MAX_NAME_LEN).contains(&name.len()) && !is_standard && find_limit(name).is_some()
 }
 
 /// Finds `limit` by looking at every fifth byte, since this runs for each header of each response.
+#[inline]
 fn find_limit(name: &str) -> Option<usize> {
+    /// For each byte, one more than its last position in `limit`.
+    static POSITION: [u8; 256] = {
+        let mut table = [0; 256];
+        (table[b'l' as usize], table[b'm' as usize], table[b'i' as usize], table[b't' as usize]) =
+            (1, 3, 4, 5);
+        table
+    };
     let bytes = name.as_bytes();
-    let at = |start: usize| bytes[start..].starts_with(b"limit").then_some(start);
-    (4..bytes.len()).step_by(5).find_map(|probe| match bytes[probe] {
-        b'l' => at(probe),
-        b'i' => at(probe - 1).or_else(|| at(probe - 3)),
-        b'm' => at(probe - 2),
-        b't' => at(probe - 4),
-        _ => None,
-    })
+    let is_at = |start: usize| bytes.get(start..start + 5).is_some_and(|word| word == b"limit");
+    let mut probe = 4;
+    while let Some(&byte) = bytes.get(probe) {
+        match usize::from(POSITION[usize::from(byte)]) {
+            0 => {}
+            position if is_at(probe + 1 - position) => return Some(probe + 1 - position),
+            4 if is_at(probe - 1) => return Some(probe - 1),
+            _ => {}
+        }
+        probe += 5;
+    }
+    None
 }
 
-pub(super) fn read(name: &str) -> Option<Name> {
+/// Gives `then` the meaning of a name, if it has one. A host sends the same few names with every response, so
+/// each thread remembers the last ones that it read.
+pub(super) fn with_meaning(name: &str, then: impl FnOnce(&Name)) {
+    thread_local! {
+        static READ: RefCell<Remembered> = const { RefCell::new(Remembered { slots: [NO_NAME; 24], oldest: 0 }) };
+    }
+    READ.with_borrow_mut(|Remembered { slots, oldest }| {
+        let at = slots.iter().position(|(known, _)| known.as_str() == name).unwrap_or_else(|| {
+            let at = std::mem::replace(oldest, (*oldest + 1) % slots.len());
+            slots[at] = (ArrayString::from(name).unwrap_or_default(), read(name));
+            at
+        });
+        if let Some(meaning) = &slots[at].1 {
+            then(meaning);
+        }
+    });
+}
+
+type Slot = (ArrayString<56>, Option<Name>);
+const NO_NAME: Slot = (ArrayString::new_const(), None);
+
+struct Remembered {
+    slots: [Slot; 24],
+    oldest: usize,
+}
+
+fn read(name: &str) -> Option<Name> {
     let (head, tail) = name.split_at(find_limit(name)? + "limit".len());
     if !(tail.is_empty() || tail.starts_with(['-', '_'])) {
         return None;

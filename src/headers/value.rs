@@ -22,6 +22,12 @@ pub(super) fn number(text: &str) -> Option<f64> {
     }
 }
 
+/// Up to 18 digits and nothing else.
+pub(super) fn digits(bytes: &[u8]) -> Option<i64> {
+    let next = |number: i64, byte: &u8| byte.is_ascii_digit().then(|| number * 10 + i64::from(byte - b'0'));
+    (1..=18).contains(&bytes.len()).then(|| bytes.iter().try_fold(0, next))?
+}
+
 /// A count, rounded down. It is negative where the server means "unlimited" or "overdrawn".
 pub(super) fn count(text: &str) -> Option<i64> {
     text.parse().ok().or_else(|| number(text).map(|number| number.floor() as i64))
@@ -42,11 +48,13 @@ pub(super) fn span(text: &str) -> Option<Duration> {
     }
 }
 
-/// A span, a date, or a Unix time. The size of a number tells which, and in what unit.
+/// A span, a date, or a Unix time.
 pub(super) fn moment(text: &str) -> Option<Moment> {
-    let Some(span) = span(text) else {
-        return date::parse(text).map(Moment::At);
-    };
+    span(text).map_or_else(|| date::parse(text).map(Moment::At), by_size)
+}
+
+/// The size of a number tells whether it is a span or a Unix time, and in what unit.
+pub(super) fn by_size(span: Duration) -> Option<Moment> {
     Some(match span.as_secs() {
         0..=1_000_000_000 => Moment::In(span),
         ..=1_000_000_000_000 => Moment::At(span),

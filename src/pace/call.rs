@@ -78,9 +78,11 @@ pub(crate) struct Ticket {
     pub(super) level: u32,
     /// The least time between the previous departure and this one.
     pub(super) gap: Duration,
+    /// The last call to have left when this one was admitted.
+    pub(super) follows: u64,
     pub(super) charges: SmallVec<[Charge; 4]>,
     /// What it was charged under each written limit.
-    pub(super) written: SmallVec<[i64; 4]>,
+    pub(super) written: SmallVec<[i64; 2]>,
 }
 
 impl Ticket {
@@ -108,8 +110,9 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
-    /// All that is known of a response that was followed beneath the layer.
-    pub fn redirect() -> Answer {
+    /// An answer that says nothing, which is all that is known of a redirect followed beneath the layer.
+    #[inline]
+    pub fn bare() -> Answer {
         Answer { kind: AnswerKind::Other, signals: Signals::default(), is_last_attempt: false, jitter: 0.0 }
     }
 }

@@ -58,8 +58,8 @@ pub(crate) struct State {
     share: u32,
     /// When the last call was admitted, and the one before it.
     last_sent: (Time, Time),
-    /// When the last spaced call really left.
-    last_left: Time,
+    /// The sequence number of the last call whose departure was confirmed, and when it left.
+    last_left: (u64, Time),
     /// The gap that the host asks for in its robots.txt.
     asked_gap: Duration,
     timing: Timing,
@@ -78,7 +78,7 @@ impl State {
             in_flight: 0,
             share: 1,
             last_sent: (Time::PAST, Time::PAST),
-            last_left: Time::PAST,
+            last_left: (u64::MAX, Time::PAST),
             asked_gap: Duration::ZERO,
             timing: Timing::default(),
             hold: Hold::default(),
@@ -122,6 +122,7 @@ impl State {
             left: now,
             level: self.in_flight + 1,
             gap: self.least_gap(rules),
+            follows: self.last_left.0,
             charges: Default::default(),
             written: Default::default(),
         };
@@ -142,9 +143,9 @@ impl State {
         if !self.counts(ticket) {
             return self.hold.until <= now;
         }
-        if !(self.hold.allows(ticket, now) && self.budget.allows(ticket, now))
-            || now < self.last_left + ticket.gap
-        {
+        // Departures before its admission were allowed for then.
+        let is_crowded = self.last_left.0 != ticket.follows && now < self.last_left.1 + ticket.gap;
+        if is_crowded || !self.hold.allows(ticket, now) || !self.budget.allows(ticket, now) {
             return false;
         }
         let fits = now <= ticket.left || self.written.on_late_departure(ticket, rules, now);
@@ -152,7 +153,7 @@ impl State {
         if !fits {
             return false;
         }
-        (self.last_left, self.last_sent.0) = (now, self.last_sent.0.max(now));
+        (self.last_left, self.last_sent.0) = ((ticket.seq, now), self.last_sent.0.max(now));
         true
     }
 
@@ -180,7 +181,7 @@ impl State {
             self.written.on_refund(ticket, rules);
             self.discovery.on_refund(ticket, was_latest);
             if was_latest {
-                self.last_sent.0 = self.last_sent.1.max(self.last_left);
+                self.last_sent.0 = self.last_sent.1.max(self.last_left.1);
             }
         }
     }

@@ -93,6 +93,21 @@ async fn a_reset_that_means_the_next_unit_is_waited_for() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_quotas_gap_is_not_measured_from_calls_on_other_quotas() {
+    let server = Mock::new(|hit| {
+        reply(200, if hit.path() == "/slow" { "x-ratelimit-limit: 6" } else { "x-ratelimit-limit: 600" })
+    });
+    let client = server.client();
+    for path in ["/slow", "/quick", "/quick", "/slow"] {
+        in_turn(&client, path, 1).await;
+    }
+    sleep(secs(60.0)).await;
+    in_turn(&client, "/quick", 1).await;
+    in_turn(&client, "/slow", 1).await;
+    assert_eq!(server.gaps().last(), Some(&0.0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn another_user_of_the_key_lowers_credit() {
     let mut window = Window::new(100, 60.0);
     let server = Mock::new(move |hit| {

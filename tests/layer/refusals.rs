@@ -81,6 +81,9 @@ async fn max_hold_bounds_what_a_server_states() {
         assert_eq!(status(&server.with(Policy::batch()), "/").await, 200);
         assert_within(server.now(), 86_400.0, 86_401.0);
     }
+    let server = Mock::first(200, "ratelimit-policy: 1;w=999999999");
+    in_turn(&server.client(), "/", 2).await;
+    assert_within(server.now(), 86_400.0, 86_401.0);
 }
 
 #[tokio::test(start_paused = true)]

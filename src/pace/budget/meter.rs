@@ -230,6 +230,7 @@ impl Meter {
                 (has_room.max(self.last_sent.1 + self.gap(cost, spare, context)), Reason::Pace)
             }
         };
+        let until = until.min(self.stated_at.max(self.last_sent.1) + context.rules.max_hold);
         // An answer may bring credit or a nearer reset.
         let is_firm = self.credit.in_flight() == 0 || self.kind == Kind::Spread && !self.log.awaits_answers();
         if is_firm {
@@ -285,11 +286,7 @@ impl Meter {
             let refilled = scale(self.refill.time_for(lacking, self.steady(lacking)), 1.25).min(span.window);
             let by_log = if self.window.is_some() { log_has_room() } else { Time::PAST };
             let patience = self.stated_at + DEFAULT_WINDOW + FIRST_TRANSIT;
-            return self
-                .scout
-                .2
-                .max(self.stated_at + refilled.min(context.rules.max_hold))
-                .max(by_log.min(patience));
+            return self.scout.2.max(self.stated_at + refilled).max(by_log.min(patience));
         }
 
         let mut reset = self.reset.map_or(Time::PAST, |reset| reset.latest);
@@ -352,7 +349,7 @@ impl Meter {
         if is_scout {
             (self.reset, self.raised_from) = (None, ticket.seq);
         } else {
-            ticket.gap = ticket.gap.max(self.gap(cost, spare, context) / 2);
+            ticket.gap = ticket.gap.max(self.gap(cost, spare, context).min(context.rules.max_hold) / 2);
         }
         let (sent, done) = self.credit.spend(cost);
         self.quiet_reset = None;

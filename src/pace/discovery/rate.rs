@@ -18,6 +18,8 @@ const MAX_CREEP_CALLS: i64 = 400;
 /// A pace this many times the estimate shows that the limit is gone.
 const LIMIT_GONE: f64 = 50.0;
 const MAX_DOUBT: u8 = 6;
+/// A guess never keeps calls further apart than this. Holds see to slower hosts.
+const MAX_GAP: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Default)]
 #[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
@@ -83,7 +85,7 @@ impl Rate {
 
     pub fn gap(&self) -> Duration {
         if self.is_paced() {
-            seconds(1.0 / (self.estimate * self.creep(self.passed)))
+            seconds(1.0 / (self.estimate * self.creep(self.passed))).min(MAX_GAP)
         } else {
             Duration::ZERO
         }

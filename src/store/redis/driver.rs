@@ -17,12 +17,14 @@ const FOREIGN_RETRY: Duration = Duration::from_secs(10);
 const MAX_BACKOFF: Duration = Duration::from_millis(16);
 
 impl Spawn for Link {
-    fn spawn(self: Arc<Self>, host: Arc<Host>) -> bool {
-        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return false };
+    fn spawn(self: Arc<Self>, host: Arc<Host>, alive: Arc<()>) {
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         // A runtime that is shutting down drops the task here, under the host's lock. So the driver, whose drop
         // takes that lock, is made inside the task.
-        let task = runtime.spawn(async move { Driver::start(self, host).run().await });
-        !task.is_finished()
+        runtime.spawn(async move {
+            let _alive = alive;
+            Driver::start(self, host).run().await;
+        });
     }
 }
 
@@ -113,14 +115,12 @@ impl Driver {
     }
 }
 
-/// The first conflict brought a fresh state, so it is retried at once. After that, workers spread out.
+/// A conflict brings a fresh state, which is worth one try at once. If that loses too, workers spread out.
 fn backoff(conflicts: u32, round_trip: Duration) -> Duration {
-    match conflicts {
-        0 | 1 => Duration::ZERO,
-        _ => (round_trip * (1 << conflicts.min(6)))
-            .min(MAX_BACKOFF.max(round_trip * 8))
-            .mul_f64(fastrand::f64()),
+    if conflicts == 0 || conflicts % 2 == 1 {
+        return Duration::ZERO;
     }
+    (round_trip * (1 << conflicts.min(6))).min(MAX_BACKOFF.max(round_trip * 8)).mul_f64(fastrand::f64())
 }
 
 fn hand_back(host: &mut Locked<'_>, follower: Option<Box<Follower>>) {

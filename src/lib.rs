@@ -1,4 +1,43 @@
-//! A Tower layer that paces HTTP calls to each host's rate limit.
+//! A Tower layer that takes rate limits off an HTTP client's hands.
+//!
+//! [`RateLimitLayer`] learns each host's budget from response headers and spends it without being refused. After
+//! a 429, or a 503 with `Retry-After`, it holds every call to that host and retries with backoff.
+//!
+//! ```
+//! use tower_pace::RateLimitLayer;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), tower_pace::BoxError> {
+//! # let http_client = tower::service_fn(async |_| Ok::<_, http::Error>(http::Response::new(())));
+//! let client = tower::ServiceBuilder::new().layer(RateLimitLayer::new()).service(http_client);
+//! let response = client.send(http::Request::get("http://example.com/").body(())?).await?;
+//! # assert_eq!(response.status(), 200);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | To | See |
+//! |-|-|
+//! | Write limits down, bound waiting, or split a budget by credential | [`Builder`], [`Policy`] |
+//! | Mark a call as bulk, or give it a cost | [`Priority`], [`Cost`], [`MaxWait`] |
+//! | Tell what happened to a call | [`Outcome`], [`Error`] |
+//! | Look at a host | [`RateLimitLayer::status`] |
+//! | Retry a streaming upload, or read a refusal from a body | [`body`] |
+//! | Only parse headers | [`headers`] |
+//!
+//! Put redirects and your own retries above the layer, and timeouts and signing beneath it. Calls need Tokio's
+//! timer.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |-|-|
+//! | `follow-redirect` (default) | Notices tower-http's redirects beneath the layer |
+//! | `reqwest`, `reqwest-middleware` | `reqwest::Client` as the inner service; the layer as a middleware |
+//! | `file` | `FileStore`: memory between runs |
+//! | `redis`, `redis-tls` | `RedisStore`: one budget for many workers |
+//! | `robots` | `robots::RobotsLayer` |
+//! | `metrics` | Counters and gauges for the `metrics` crate |
 
 mod attempts;
 pub mod body;
@@ -49,3 +88,13 @@ pub use self::{
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+/// Compiles the snippets of the README and the manual.
+#[cfg(all(doctest, feature = "file", feature = "redis", feature = "reqwest-middleware", feature = "robots"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/crawling.md")]
+#[doc = include_str!("../docs/integrations.md")]
+#[doc = include_str!("../docs/observing.md")]
+#[doc = include_str!("../docs/policies.md")]
+#[doc = include_str!("../docs/redis.md")]
+struct Manual;

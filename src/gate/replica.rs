@@ -26,6 +26,7 @@ pub(crate) trait Spawn: std::fmt::Debug + Send + Sync {
 
 /// Something that happened here and is not stored yet.
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "most steps are answers")]
 pub(crate) enum Step {
     Departure { ticket: Ticket, at: Time },
     NoAnswer { ticket: Ticket, has_left: bool },

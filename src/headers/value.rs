@@ -57,10 +57,10 @@ pub(super) fn moment(text: &str) -> Option<Moment> {
 pub(super) fn by_size(span: Duration) -> Option<Moment> {
     Some(match span.as_secs() {
         0..=1_000_000_000 => Moment::In(span),
-        ..=1_000_000_000_000 => Moment::At(span),
-        ..=1_000_000_000_000_000 => Moment::At(span / 1_000),
-        ..=1_000_000_000_000_000_000 => Moment::At(span / 1_000_000),
-        ..10_000_000_000_000_000_000 => Moment::At(span / 1_000_000_000),
+        1_000_000_001..=1_000_000_000_000 => Moment::At(span),
+        1_000_000_000_001..=1_000_000_000_000_000 => Moment::At(span / 1_000),
+        1_000_000_000_000_001..=1_000_000_000_000_000_000 => Moment::At(span / 1_000_000),
+        1_000_000_000_000_000_001..10_000_000_000_000_000_000 => Moment::At(span / 1_000_000_000),
         _ => return None,
     })
 }

@@ -85,7 +85,19 @@ pub(crate) struct Ticket {
     pub(super) written: SmallVec<[i64; 2]>,
 }
 
+/// A point in a host's traffic: a sequence number, and its time.
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
+pub(super) struct Mark {
+    pub seq: u64,
+    pub at: Time,
+}
+
 impl Ticket {
+    pub(super) fn mark(&self) -> Mark {
+        Mark { seq: self.seq, at: self.at }
+    }
+
     /// Whether the moment of its departure goes into the state.
     #[cfg(feature = "redis")]
     pub fn is_timed(&self) -> bool {

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Call, Denial, History, Reason, Rules, Ticket, Time, Wait, time::scale, wait::WHOLE_HOST};
+use super::{
+    Call, Denial, History, Reason, Rules, Ticket, Time, Wait, call::Mark, time::scale, wait::WHOLE_HOST,
+};
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
@@ -33,11 +35,12 @@ pub(super) enum Blame {
 pub(super) struct Hold {
     pub until: Time,
     /// When the latest burst began, by the clock and by sequence number.
-    began: (Time, u64),
+    began: Mark,
     /// No call has been accepted since the start, or since the last hold.
     accepting: bool,
     /// The latest scout's sequence number, and when the next may follow it.
-    scout: (u64, Time),
+    scout_seq: u64,
+    next_scout: Time,
     /// Bursts of refusals with no other answer between.
     streak: u32,
     /// Calls that ran out of attempts in that streak.
@@ -73,40 +76,40 @@ impl Hold {
         if self.abandoned {
             return Err(Denial::GaveUp { next_scout: None });
         }
-        let next_scout = self.until.max(self.scout.1);
+        let next_scout = self.until.max(self.next_scout);
         if self.gave_up(call.bulk || rules.patient) && next_scout > now {
             return Err(Denial::GaveUp { next_scout: Some(next_scout - now) });
         }
         check_pause(self.until, call, rules, now)?;
         wait.firm(self.until, Reason::Hold, WHOLE_HOST);
         if !self.accepting {
-            wait.soft(self.scout.1, Reason::Scout, WHOLE_HOST);
+            wait.soft(self.next_scout, Reason::Scout, WHOLE_HOST);
         }
         Ok(())
     }
 
     /// Whether a call that was admitted earlier may still leave.
     pub fn allows(&self, ticket: &Ticket, now: Time) -> bool {
-        self.until <= now && (self.accepting || ticket.seq >= self.began.1)
+        self.until <= now && (self.accepting || ticket.seq >= self.began.seq)
     }
 
     pub fn on_send(&mut self, ticket: &Ticket, interval: impl FnOnce() -> Duration) {
         if !self.accepting {
             let least = if self.gave_up(false) { GIVEN_UP_SCOUT_INTERVAL } else { Duration::ZERO };
-            self.scout = (ticket.seq, ticket.at + interval().max(least));
+            (self.scout_seq, self.next_scout) = (ticket.seq, ticket.at + interval().max(least));
         }
     }
 
     /// A scout that will bring no news makes way for the next.
     pub fn on_no_news(&mut self, ticket: &Ticket) {
-        if self.scout.0 == ticket.seq && !self.gave_up(false) {
-            self.scout.1 = Time::PAST;
+        if self.scout_seq == ticket.seq && !self.gave_up(false) {
+            self.next_scout = Time::PAST;
         }
     }
 
     /// Returns whether this ends the scouting that follows a hold.
     pub fn on_accepted(&mut self, ticket: &Ticket, cached: bool) -> bool {
-        let was_held = self.began.0 > Time::PAST;
+        let was_held = self.began.at > Time::PAST;
         if cached && was_held {
             self.on_no_news(ticket);
             return false;
@@ -125,7 +128,7 @@ impl Hold {
     }
 
     fn left_before_hold(&self, ticket: &Ticket) -> bool {
-        ticket.seq < self.began.1 || ticket.at < self.began.0
+        ticket.seq < self.began.seq || ticket.at < self.began.at
     }
 
     pub fn on_refusal(&mut self, ticket: &Ticket, history: History) -> Blame {
@@ -150,20 +153,20 @@ impl Hold {
     }
 
     pub fn on_new_burst(&mut self, is_last_attempt: bool, next_seq: u64, rules: &Rules, now: Time) {
-        self.began = (now, next_seq);
+        self.began = Mark { seq: next_seq, at: now };
         self.streak += 1;
         self.spent_calls += u32::from(is_last_attempt);
         let gave_up = self.gave_up(rules.patient);
         self.abandoned |= gave_up && rules.crawler;
-        self.scout.1 = if gave_up { now + GIVEN_UP_SCOUT_INTERVAL } else { Time::PAST };
+        self.next_scout = if gave_up { now + GIVEN_UP_SCOUT_INTERVAL } else { Time::PAST };
     }
 
     /// Holds the host until then at least, and has a scout go first afterwards.
     pub fn extend(&mut self, until: Time, next_seq: u64, now: Time) {
         if until > self.until.max(now) {
-            if self.accepting || self.until <= now && self.began.0 < now {
-                (self.began, self.accepting) = ((now, next_seq), false);
-                self.scout.1 = if self.gave_up(false) { self.scout.1 } else { Time::PAST };
+            if self.accepting || self.until <= now && self.began.at < now {
+                (self.began, self.accepting) = (Mark { seq: next_seq, at: now }, false);
+                self.next_scout = if self.gave_up(false) { self.next_scout } else { Time::PAST };
             }
             self.until = until;
         }

@@ -70,12 +70,12 @@ impl Log {
         self.live(now, span).into_iter().flatten().map(|(_, amount)| amount).sum()
     }
 
-    /// The first moment at which no more than `allowed` still counts.
+    /// The moment from which no more than `allowed` still counts. It is in the past if that is so already.
     pub fn falls_to(&self, allowed: i64, now: Time, span: Span) -> Time {
         if self.left.total + self.answered.total <= allowed {
-            return now;
+            return Time::PAST;
         }
-        let (mut used, mut time) = (self.used(now, span), now);
+        let (mut used, mut time) = (self.used(now, span), Time::PAST);
         let [mut left, mut answered] = self.live(now, span).map(Iterator::peekable);
         while used > allowed {
             let left_first = left.peek().is_some_and(|next| answered.peek().is_none_or(|other| next < other));

@@ -30,6 +30,7 @@ pub(crate) use self::memory::Memory;
 pub use self::rules::Pacing;
 use self::{
     budget::{Budget, Context, Observation},
+    call::Mark,
     discovery::{Discovery, Traffic},
     hold::{Blame, Hold},
     timing::Timing,
@@ -57,9 +58,10 @@ pub(crate) struct State {
     /// The number of workers that each pace themselves because they cannot share this state.
     share: u32,
     /// When the last call was admitted, and the one before it.
-    last_sent: (Time, Time),
-    /// The sequence number of the last call whose departure was confirmed, and when it left.
-    last_left: (u64, Time),
+    last_sent: Time,
+    sent_before: Time,
+    /// The last call whose departure was confirmed.
+    last_left: Mark,
     /// The gap that the host asks for in its robots.txt.
     asked_gap: Duration,
     timing: Timing,
@@ -77,8 +79,9 @@ impl State {
             first_seq: 0,
             in_flight: 0,
             share: 1,
-            last_sent: (Time::PAST, Time::PAST),
-            last_left: (u64::MAX, Time::PAST),
+            last_sent: Time::PAST,
+            sent_before: Time::PAST,
+            last_left: Mark { seq: u64::MAX, at: Time::PAST },
             asked_gap: Duration::ZERO,
             timing: Timing::default(),
             hold: Hold::default(),
@@ -104,8 +107,8 @@ impl State {
         self.written.check(call, rules, self.share, now, &mut wait)?;
         let context = Context { rules, timing: &self.timing, share: self.share, now };
         let has_budget = self.budget.check(call, context, &mut wait)?;
-        self.discovery.check(self.traffic(has_budget), self.last_sent.0, rules, &mut wait);
-        wait.firm(self.last_sent.0 + self.least_gap(rules), Reason::Pace, WHOLE_HOST);
+        self.discovery.check(self.traffic(has_budget), rules, &mut wait);
+        wait.firm(self.last_sent + self.least_gap(rules), Reason::Pace, WHOLE_HOST);
         if rules.max_concurrency.is_some_and(|cap| self.in_flight >= (cap / self.share).max(1)) {
             wait.soft(Time::NEVER, Reason::Concurrency, WHOLE_HOST);
         }
@@ -122,7 +125,7 @@ impl State {
             left: now,
             level: self.in_flight + 1,
             gap: self.least_gap(rules),
-            follows: self.last_left.0,
+            follows: self.last_left.seq,
             charges: Default::default(),
             written: Default::default(),
         };
@@ -134,7 +137,7 @@ impl State {
         self.hold.on_send(&ticket, || self.timing.scout_interval());
         self.next_seq += 1;
         self.in_flight += 1;
-        self.last_sent = (now, self.last_sent.0);
+        (self.last_sent, self.sent_before) = (now, self.last_sent);
         ticket
     }
 
@@ -144,7 +147,7 @@ impl State {
             return self.hold.until <= now;
         }
         // Departures before its admission were allowed for then.
-        let is_crowded = self.last_left.0 != ticket.follows && now < self.last_left.1 + ticket.gap;
+        let is_crowded = self.last_left.seq != ticket.follows && now < self.last_left.at + ticket.gap;
         if is_crowded || !self.hold.allows(ticket, now) || !self.budget.allows(ticket, now) {
             return false;
         }
@@ -153,7 +156,7 @@ impl State {
         if !fits {
             return false;
         }
-        (self.last_left, self.last_sent.0) = ((ticket.seq, now), self.last_sent.0.max(now));
+        (self.last_left, self.last_sent) = (Mark { seq: ticket.seq, at: now }, self.last_sent.max(now));
         true
     }
 
@@ -181,7 +184,7 @@ impl State {
             self.written.on_refund(ticket, rules);
             self.discovery.on_refund(ticket, was_latest);
             if was_latest {
-                self.last_sent.0 = self.last_sent.1.max(self.last_left.1);
+                self.last_sent = self.sent_before.max(self.last_left.at);
             }
         }
     }
@@ -294,7 +297,7 @@ impl State {
         if rules.crawler && self.hold.gave_up(false) {
             return Time::NEVER;
         }
-        let spaced = self.last_sent.0 + self.least_gap(rules);
+        let spaced = self.last_sent + self.least_gap(rules);
         self.hold.until.max(self.budget.matters_until()).max(self.written.matters_until(now)).max(spaced)
     }
 }

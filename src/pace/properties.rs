@@ -156,6 +156,9 @@ fn never_into_a_hold_and_always_a_next_wake_up() {
                             && wait.until - now <= max_hold.max(state.timing.scout_interval()) * 2,
                         "{wait:?} with seed {seed}"
                     );
+                    let ask_again = |wait: &Wait| state.check(&call, &rules, wait.until).ok();
+                    let last = std::iter::successors(Some(wait), ask_again).take(8).last().unwrap();
+                    assert!(last.is_over(), "the wait keeps moving with seed {seed}");
                     now = if rng.bool() { wait.until } else { now + millis(&mut rng, 500) };
                 }
                 Err(_) => now = now + millis(&mut rng, 100_000),

@@ -48,7 +48,7 @@ impl State {
             self.hold.on_accepted(ticket, true);
             return Refusal { hold: Some(length), ..refusal };
         }
-        let is_unexplained = answer.kind != AnswerKind::Unavailable && !shortage.explains_refusal();
+        let is_unexplained = !shortage.explains_refusal();
         let length = match blame {
             Blame::Own => {
                 self.hold.on_own_refusal(ticket);

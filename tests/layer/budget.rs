@@ -108,6 +108,24 @@ async fn a_quotas_gap_is_not_measured_from_calls_on_other_quotas() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_reset_that_only_refusals_state_is_learned() {
+    let mut window = Window::new(60, 60.0);
+    let server = Mock::new(move |hit| {
+        let (status, headers) = window.count(hit);
+        after(
+            0.05,
+            reply(
+                status,
+                if status == 200 { headers.split("x-ratelimit-reset").next().unwrap() } else { &headers },
+            ),
+        )
+    });
+    burst(&server.client(), "/", 600).await;
+    assert!(server.refusals() <= 4, "{} refusals", server.refusals());
+    assert_within(server.now(), 540.0, 640.0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn another_user_of_the_key_lowers_credit() {
     let mut window = Window::new(100, 60.0);
     let server = Mock::new(move |hit| {
@@ -123,10 +141,7 @@ async fn another_user_of_the_key_lowers_credit() {
 #[tokio::test(start_paused = true)]
 async fn a_budget_that_proved_wrong_is_spent_evenly_for_a_while() {
     let mut window = Window::new(600, 60.0);
-    let server =
-        Mock::new(
-            move |hit| if hit.index == 1 { reply(429, &window.count(hit).1) } else { window.answer(hit) },
-        );
+    let server = Mock::new(move |hit| if hit.index == 1 { reply(429, "") } else { window.answer(hit) });
     let client = server.client();
     in_turn(&client, "/", 10).await;
     server.gaps()[2..].iter().for_each(|gap| assert_within(*gap, 0.09, 0.12));

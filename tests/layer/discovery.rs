@@ -88,7 +88,9 @@ async fn a_crawler_probes_down_to_its_least_gap_and_backs_off() {
         status(&client, "/").await;
     }
     let gaps = server.gaps();
-    for (at, gap) in [(0, 1.8), (1, 1.62), (39, 0.2), (41, 0.36), (50, 0.2), (70, 0.2), (71, 0.4)] {
+    for (at, gap) in
+        [(0, 2.0), (1, 1.8), (2, 1.62), (39, 0.2), (41, 0.4), (42, 0.36), (50, 0.2), (70, 0.2), (71, 0.4)]
+    {
         assert_within(gaps[at], gap, gap + 0.002);
     }
     assert_eq!(client.pacer().status("a.test").unwrap().concurrency_cap(), Some(1));

@@ -42,8 +42,8 @@ impl Hit {
 pub struct Mock {
     script: Arc<Mutex<Script>>,
     hits: Arc<Mutex<Vec<Hit>>>,
-    /// Each answer on its way holds a clone.
-    in_flight: Arc<Arc<()>>,
+    /// Each answer on its way holds a weak reference.
+    in_flight: Arc<()>,
     start: Instant,
 }
 
@@ -102,8 +102,8 @@ impl<B> Service<Request<B>> for Mock {
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (answering, mut hits) = (Arc::clone(&*self.in_flight), self.hits.lock().unwrap());
-        let in_flight = Arc::strong_count(&answering) - 1;
+        let (answering, mut hits) = (Arc::downgrade(&self.in_flight), self.hits.lock().unwrap());
+        let in_flight = Arc::weak_count(&self.in_flight);
         let hit =
             Hit { index: hits.len(), at: self.now(), in_flight, head: request.into_parts().0, status: 0 };
         let response = self.script.lock().unwrap()(&hit);

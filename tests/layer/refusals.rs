@@ -189,15 +189,21 @@ async fn three_calls_out_of_attempts_give_the_host_up() {
 
 #[tokio::test(start_paused = true)]
 async fn bad_urls_fail_alone_and_barely_slow_the_job() {
-    let server =
-        Mock::new(|hit| after(0.1, if hit.path().starts_with("/bad") { reply(429, "") } else { ok() }));
-    let client = server.with(Policy::new().max_concurrency(4));
-    let paths: Vec<_> = (0..1_000).map(|n| if n % 300 == 100 { "/bad" } else { "/good" }).collect();
-    let statuses = join_all(paths.iter().map(|path| status(&client, path))).await;
-    assert!(paths.iter().zip(statuses).all(|(path, status)| (*path == "/bad") == (status == 429)));
-    // 25 s without them, and two short holds for each.
-    assert_within(server.hits().iter().rfind(|hit| hit.status == 200).unwrap().at, 25.0, 40.0);
-    assert_eq!(status(&client, "/good").await, 200);
+    for states_a_budget in [false, true] {
+        let mut window = Window::new(5_000, 3_600.0);
+        let server = Mock::new(move |hit| {
+            let headers = if states_a_budget { window.count(hit).1 } else { String::new() };
+            after(0.1, reply(if hit.path().ends_with("bad") { 429 } else { 200 }, &headers))
+        });
+        let client = server.with(Policy::new().max_concurrency(4));
+        let paths: Vec<_> =
+            (0..1_000).map(|n| if n % 300 == 100 { "/items/bad" } else { "/items/good" }).collect();
+        let statuses = join_all(paths.iter().map(|path| status(&client, path))).await;
+        assert!(paths.iter().zip(statuses).all(|(path, status)| path.ends_with("bad") == (status == 429)));
+        // 25 s without them; for each, two short holds and a moment of doubt in the budget.
+        assert_within(server.hits().iter().rfind(|hit| hit.status == 200).unwrap().at, 25.0, 45.0);
+        assert_eq!(status(&client, "/items/good").await, 200);
+    }
 }
 
 #[tokio::test(start_paused = true)]

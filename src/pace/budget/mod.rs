@@ -1,6 +1,7 @@
 //! The quotas that a host states, and which calls draw on them.
 
 mod credit;
+mod habits;
 mod learn;
 #[cfg(feature = "file")]
 mod memory;
@@ -8,6 +9,7 @@ mod meter;
 mod refill;
 mod reset;
 mod routes;
+mod schedule;
 
 use std::time::Duration;
 
@@ -178,6 +180,16 @@ impl Budget {
             if is_short || quota.remaining.is_none() {
                 shortage.reset_in =
                     shortage.reset_in.max(quota.reset_in.map(|at| at.min(quota.window.unwrap_or(at))));
+            }
+        }
+        if seen.answer.kind.is_refusal() {
+            // If some quota was short, the others did no wrong.
+            let is_suspect = |at: &usize| !shortage.explains_refusal() || shortage.meters & 1 << at != 0;
+            for at in (0..self.meters.len()).filter(is_suspect) {
+                self.meters[at]
+                    .charge(seen.ticket)
+                    .into_iter()
+                    .for_each(|charge| self.meters[at].doubt(&charge, seen));
             }
         }
         self.settle_route(stated, seen);

@@ -46,15 +46,11 @@ impl Discovery {
         if self.rate.is_near_last_refusal() { 1 } else { cap.div_ceil(traffic.share) }
     }
 
-    pub fn check(&self, traffic: Traffic, last_sent: Time, rules: &Rules, wait: &mut Wait) {
+    pub fn check(&self, traffic: Traffic, rules: &Rules, wait: &mut Wait) {
         if traffic.in_flight >= self.cap(traffic) {
             wait.soft(self.active + traffic.scout_interval, Reason::Concurrency, WHOLE_HOST);
         }
-        if rules.crawler && !traffic.has_budget {
-            let until = last_sent + self.probe.gap * traffic.share;
-            wait.soft(until, Reason::Pace, WHOLE_HOST);
-            wait.firm(if traffic.in_flight == 0 { until } else { Time::PAST }, Reason::Pace, WHOLE_HOST);
-        } else {
+        if !(rules.crawler && traffic.has_budget) {
             wait.firm(self.next, Reason::Pace, WHOLE_HOST);
         }
     }
@@ -70,7 +66,8 @@ impl Discovery {
         self.rate.on_send();
         self.active = now;
         if rules.crawler && !traffic.has_budget {
-            ticket.gap = ticket.gap.max(self.probe.gap);
+            self.next = now + self.probe.gap * traffic.share;
+            ticket.gap = ticket.gap.max(self.probe.gap - self.probe.gap / 10);
         } else if self.rate.is_paced() {
             let gap = self.rate.gap().saturating_mul(traffic.share);
             self.next = if now - self.next > CATCH_UP { now } else { self.next } + gap;
@@ -95,9 +92,14 @@ impl Discovery {
     ) {
         self.active = now;
         self.crowd.on_accepted(ticket.level, in_flight, now - ticket.left, rules.crawler);
-        if rules.crawler {
-            self.probe.on_answer(is_server_error);
+        if rules.crawler && self.probe.on_answer(is_server_error) {
+            self.slow_down(ticket);
         }
+    }
+
+    fn slow_down(&mut self, ticket: &Ticket) {
+        self.probe.slow_down();
+        self.next = self.next.max(ticket.left + self.probe.gap);
     }
 
     /// Any refusal, whatever it shows.
@@ -109,7 +111,7 @@ impl Discovery {
     /// The first of a burst of refusals that no stated quota explains.
     pub fn on_new_burst(&mut self, ticket: &Ticket, in_flight: u32, is_repeat: bool, rules: &Rules) {
         if rules.crawler {
-            self.probe.slow_down();
+            self.slow_down(ticket);
         } else {
             self.rate.on_burst(ticket, self.crowd.was_crowded(ticket.level));
         }

@@ -21,14 +21,14 @@ impl Default for Probe {
 }
 
 impl Probe {
-    /// One 5xx is a broken page. A second soon after is a host in trouble.
-    pub fn on_answer(&mut self, is_server_error: bool) {
+    /// Returns whether the host is in trouble. One 5xx is only a broken page; a second soon after is more.
+    pub fn on_answer(&mut self, is_server_error: bool) -> bool {
+        let is_in_trouble = is_server_error && self.errors != 0;
         if !is_server_error {
             self.gap = (self.gap - self.gap / 10).max(MIN_GAP);
-        } else if self.errors != 0 {
-            self.slow_down();
         }
         self.errors = self.errors << 1 | u8::from(is_server_error);
+        is_in_trouble
     }
 
     pub fn slow_down(&mut self) {

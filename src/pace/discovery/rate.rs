@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::pace::{Ticket, Time, time::seconds};
+use crate::pace::{Ticket, Time, call::Mark, time::seconds};
 
 /// The pace starts at this share of the estimate.
 const MARGIN: f64 = 0.95;
@@ -40,7 +40,8 @@ pub(super) struct Rate {
     /// The calls a second that the pace is set by, or zero.
     estimate: f64,
     /// Calls passed and time taken since the limit was last surely reached. Random refusals cut that into cycles.
-    run: (i64, Duration),
+    run_passed: i64,
+    run_busy: Duration,
     creep_calls: i64,
     /// Refusals in a row that the pace did not explain. Each doubles the pace, to see if it matters.
     doubt: u8,
@@ -62,8 +63,7 @@ struct Cycle {
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 struct Burst {
-    /// The first one's sequence number and departure.
-    first: (u64, Time),
+    first: Mark,
     refusals: u32,
     /// When the latest scout that was refused as well left.
     last_scout: Option<Time>,
@@ -117,10 +117,7 @@ impl Rate {
     pub fn on_burst(&mut self, ticket: &Ticket, crowded: bool) {
         match &mut self.burst {
             Some(burst) => burst.last_scout = Some(ticket.at),
-            None => {
-                self.burst =
-                    Some(Burst { first: (ticket.seq, ticket.at), refusals: 1, last_scout: None, crowded })
-            }
+            None => self.burst = Some(Burst { first: ticket.mark(), refusals: 1, last_scout: None, crowded }),
         }
     }
 
@@ -134,8 +131,8 @@ impl Rate {
         let Some(burst) = self.burst.take() else { return };
         // The scout that was just accepted belongs to the next cycle.
         let passed = self.passed - 1;
-        let lasted = burst.last_scout.is_some() || held_until - burst.first.1 > LONG_HOLD;
-        let isolated = burst.refusals == 1 && accepted_after(burst.first.0);
+        let lasted = burst.last_scout.is_some() || held_until - burst.first.at > LONG_HOLD;
+        let isolated = burst.refusals == 1 && accepted_after(burst.first.seq);
         let shows_rate = self.is_paced() || lasted || passed < MIN_CALLS || !(burst.crowded || isolated);
         // The limit lifted at some point of the last backoff.
         let lifted = now - burst.last_scout.map_or(Duration::ZERO, |scout| (now - scout) / 4);
@@ -162,8 +159,9 @@ impl Rate {
         let is_near = |a: f64, b: f64| (a / b - 1.0).abs() < 0.08;
         let is_same = is_near(rate, self.recent[0].rate) || is_near(passed as f64, self.passed_before as f64);
         let (before, was_early) = (self.estimate, std::mem::take(&mut self.was_early));
-        self.run = (self.run.0 + passed, self.run.1.saturating_add(cycle.busy));
-        let sustained = rate.max(self.run.0 as f64 / self.run.1.as_secs_f64());
+        (self.run_passed, self.run_busy) =
+            (self.run_passed + passed, self.run_busy.saturating_add(cycle.busy));
+        let sustained = rate.max(self.run_passed as f64 / self.run_busy.as_secs_f64());
         if !self.is_paced() {
             // A first cycle far longer than this one was a time without the limit, not a burst.
             self.depth = self.depth.max(passed).min(passed.max(50) * 2);
@@ -186,7 +184,7 @@ impl Rate {
             (self.estimate, self.doubt) = (before.max(rate), MAX_DOUBT.min(self.doubt + 1));
         }
         if self.doubt == 0 && !self.was_early {
-            self.run = (0, Duration::ZERO);
+            (self.run_passed, self.run_busy) = (0, Duration::ZERO);
         }
         self.creep_calls = match (self.estimate / before - 1.0).abs() < 0.2 {
             true => (self.creep_calls * 3 / 2).min(MAX_CREEP_CALLS.max(4 * self.depth)),

@@ -7,6 +7,8 @@ mod chart;
 #[path = "../../tests/sim/mod.rs"]
 mod sim;
 
+use std::collections::BTreeSet;
+
 use sim::{Client, Scenario, Summary, grids};
 
 type Grid = (&'static str, fn() -> Vec<Scenario>);
@@ -62,16 +64,23 @@ fn print_row(grid: &str, client: &str, summary: &Summary) {
 
 fn print_worst(Summary { mut jobs, .. }: Summary) {
     let print = |jobs: &[(f64, u64, Scenario)]| {
-        for (time, refused, job) in jobs.iter().rev().take(8) {
+        for (time, refused, job) in jobs.iter().rev().take(3) {
             let Scenario { algorithm, dialect, limit, window, callers, answers, seed, .. } = job;
             println!(
                 "  time {time:.3}, {refused} refused: {algorithm:?} {dialect:?} {limit}/{window:?}, {callers} callers, {answers:?}, seed {seed}"
             );
         }
     };
-    print(&jobs);
+    let limits: BTreeSet<_> = jobs.iter().map(|(.., job)| (job.limit, job.window)).collect();
+    for (limit, window) in limits {
+        let own: Vec<_> =
+            jobs.iter().copied().filter(|(.., job)| (job.limit, job.window) == (limit, window)).collect();
+        let slow = own.iter().filter(|(time, ..)| *time > 1.12).count();
+        println!("{limit} per {window:?}: {slow} of {} jobs over 1.12", own.len());
+        print(&own);
+    }
     jobs.retain(|(_, refused, _)| *refused > 0);
     jobs.sort_by_key(|(_, refused, job)| refused * 10_000 / job.calls);
-    println!();
+    println!("most refused:");
     print(&jobs);
 }

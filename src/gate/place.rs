@@ -23,6 +23,7 @@ use crate::{
 const LONG_WAIT: Duration = Duration::from_secs(60);
 /// The soonest that a waiter looks whether the queue's timekeeper is still being polled.
 const MIN_LOOK_IN: Duration = Duration::from_secs(1);
+const LOOK_IN_PER_WAITER: Duration = Duration::from_millis(1);
 
 #[derive(Debug)]
 pub(crate) struct Place {
@@ -157,8 +158,9 @@ impl Place {
         let waited = self.waiting_since.map_or(Duration::ZERO, |since| now - since);
         let inner = &mut *host.inner;
         inner.queue.waiter(slot).waker.clone_from(cx.waker());
-        // Each look comes later than the last, so a long queue costs little.
-        let mut wake_at = now + MIN_LOOK_IN.max(waited / 2);
+        // Looks grow rarer with the wait and with the queue, so that a waiter costs the same however many there are.
+        let spread = LOOK_IN_PER_WAITER.saturating_mul(inner.queue.len().try_into().unwrap_or(u32::MAX));
+        let mut wake_at = now + MIN_LOOK_IN.max(spread).max(waited / 2);
         if let Some((_, set_for)) = inner.timekeeper.as_mut().filter(|(keeper, _)| *keeper == slot) {
             *set_for = inner.next_plan;
             wake_at = wake_at.min(inner.next_plan);

@@ -32,7 +32,8 @@ local reset = host.reset
 local function store(key, ...)
   redis.call('HSET', key, 'format', format, 'reset', reset, ...)
   if redis.call('PTTL', key) < ttl then
-    redis.call('PEXPIRE', key, ttl)
+    -- The extra minute spares the next swaps this step.
+    redis.call('PEXPIRE', key, ttl + 60000)
   end
 end
 

@@ -13,7 +13,9 @@ fn github(base_uri: http::Uri) -> Result<Octocrab, BoxError> {
     let client = Client::builder(TokioExecutor::new()).build_http();
     let pace = RateLimitLayer::builder()
         .policy(Policy::github())
-        .replay_with(|body: &OctoBody| body.try_clone().or_else(|| body.is_end_stream().then(OctoBody::empty)))
+        .replay_with(|body: &OctoBody| {
+            body.try_clone().or_else(|| body.is_end_stream().then(OctoBody::empty))
+        })
         .build();
     let github = OctocrabBuilder::new_empty()
         .with_service(client)
@@ -38,11 +40,18 @@ async fn skip_a_minute_after(is_refused: impl Fn() -> bool) {
 
 #[tokio::test]
 async fn it_is_paced_and_a_secondary_limit_is_retried() {
-    let server = Server::start("{}", |_| http::Response::builder().status(403).body("a secondary rate limit".into())).await;
+    let server =
+        Server::start("{}", |_| http::Response::builder().status(403).body("a secondary rate limit".into()))
+            .await;
     let github = github(server.url.parse().unwrap()).unwrap();
     let call = async || github.get::<Value, _, ()>("/repos/a/b", None).await.is_ok();
-    let write = async { github.post::<_, Value>("/repos/a/b/issues", Some(&json!({ "title": "refuse me" }))).await.is_ok() };
-    tokio::join!(server.check(call, write), skip_a_minute_after(|| !server.marked.lock().unwrap().is_empty()));
+    let write = async {
+        github.post::<_, Value>("/repos/a/b/issues", Some(&json!({ "title": "refuse me" }))).await.is_ok()
+    };
+    tokio::join!(
+        server.check(call, write),
+        skip_a_minute_after(|| !server.marked.lock().unwrap().is_empty())
+    );
 }
 
 #[tokio::test]

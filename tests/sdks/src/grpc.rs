@@ -11,12 +11,16 @@ use crate::Server;
 #[tokio::test]
 async fn it_is_paced_and_a_refused_stream_goes_again() {
     // One empty message, and a refusal with no message at all.
-    let server = Server::start("\0\0\0\0\0", |response| response.header("grpc-status", 8).body(Default::default())).await;
+    let server =
+        Server::start("\0\0\0\0\0", |response| response.header("grpc-status", 8).body(Default::default()))
+            .await;
     let channel = Channel::from_shared(server.url.clone()).unwrap().connect_lazy();
     // The test server sends no trailers, so its successes get their status here.
     let channel = tower::ServiceExt::map_response(channel, |response: http::Response<Body>| {
         let trailers = http::HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
-        response.map(|body| Body::new(http_body_util::BodyExt::with_trailers(body, std::future::ready(Some(Ok(trailers))))))
+        response.map(|body| {
+            Body::new(http_body_util::BodyExt::with_trailers(body, std::future::ready(Some(Ok(trailers)))))
+        })
     });
 
     let grpc = Policy::new()
@@ -28,6 +32,8 @@ async fn it_is_paced_and_a_refused_stream_goes_again() {
         .service(channel);
     let client = HealthClient::new(channel);
 
-    let check = async |service: &str| client.clone().check(HealthCheckRequest { service: service.into() }).await.is_ok();
+    let check = async |service: &str| {
+        client.clone().check(HealthCheckRequest { service: service.into() }).await.is_ok()
+    };
     server.check(|| check(""), check("refuse me")).await;
 }

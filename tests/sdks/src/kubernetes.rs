@@ -24,7 +24,12 @@ fn kubernetes(mut config: Config) -> Result<Client, BoxError> {
 #[tokio::test]
 async fn it_is_paced_and_a_refused_write_goes_again() {
     let server = Server::start(r#"{"apiVersion":"v1","kind":"ConfigMap","metadata":{}}"#, too_many).await;
-    let maps = Api::<ConfigMap>::default_namespaced(kubernetes(Config::new(server.url.parse().unwrap())).unwrap());
+    let maps =
+        Api::<ConfigMap>::default_namespaced(kubernetes(Config::new(server.url.parse().unwrap())).unwrap());
     let map = ConfigMap { data: Some([("note".into(), "refuse me".into())].into()), ..ConfigMap::default() };
-    server.check(async || maps.get("a").await.is_ok(), async { maps.create(&Default::default(), &map).await.is_ok() }).await;
+    server
+        .check(async || maps.get("a").await.is_ok(), async {
+            maps.create(&Default::default(), &map).await.is_ok()
+        })
+        .await;
 }

@@ -30,7 +30,10 @@ struct Server {
 }
 
 impl Server {
-    async fn start(answer: &'static str, refuse: fn(Builder) -> http::Result<http::Response<Body>>) -> Server {
+    async fn start(
+        answer: &'static str,
+        refuse: fn(Builder) -> http::Result<http::Response<Body>>,
+    ) -> Server {
         let (limit, marked) = (Limit::new(10, WINDOW), Arc::new(Mutex::new(Vec::new())));
         let (counter, bodies) = (limit.clone(), marked.clone());
         let url = support::serve(move |request| {
@@ -70,9 +73,13 @@ fn the_documented_snippets_are_the_tested_ones() {
         include_str!("redirects.rs"),
     ];
     let docs = include_str!("../../../docs/integrations.md");
-    let snippets: Vec<_> = docs.split("```rust,ignore").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+    let snippets: Vec<_> =
+        docs.split("```rust,ignore").skip(1).filter_map(|rest| rest.split("```").next()).collect();
     assert_eq!(snippets.len(), sources.len());
     for snippet in snippets {
-        assert!(sources.iter().any(|source| squeeze(source).contains(&squeeze(snippet))), "not tested:\n{snippet}");
+        assert!(
+            sources.iter().any(|source| squeeze(source).contains(&squeeze(snippet))),
+            "not tested:\n{snippet}"
+        );
     }
 }

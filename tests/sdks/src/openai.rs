@@ -2,7 +2,9 @@
 
 use std::future::ready;
 
-use async_openai::{Client, config::OpenAIConfig, middleware::HttpRequestFactory, types::chat::CreateChatCompletionRequest};
+use async_openai::{
+    Client, config::OpenAIConfig, middleware::HttpRequestFactory, types::chat::CreateChatCompletionRequest,
+};
 use serde_json::json;
 use tower::{Layer, service_fn};
 use tower_pace::{BoxError, Cost, Policy, RateLimitLayer, body::ErrorBodyLayer};
@@ -32,7 +34,11 @@ async fn chat(client: &Client<OpenAIConfig>, text: &str) -> Result<(), String> {
 async fn it_is_paced_and_a_refused_write_goes_again() {
     let server = Server::start(COMPLETION, too_many).await;
     let client = openai(&server.url);
-    server.check(async || chat(&client, "hello").await.is_ok(), async { chat(&client, "refuse me").await.is_ok() }).await;
+    server
+        .check(async || chat(&client, "hello").await.is_ok(), async {
+            chat(&client, "refuse me").await.is_ok()
+        })
+        .await;
 }
 
 #[tokio::test]
@@ -42,7 +48,10 @@ async fn a_token_quota_is_kept() {
     let url = support::serve(move |request| {
         let last_token = (0..request.body().len() / 4).map(|_| counter.count()).last().unwrap();
         let mut response = last_token.body(support::Body::from(COMPLETION)).unwrap();
-        let headers = response.headers().iter().map(|(name, value)| (format!("{name}-tokens").parse().unwrap(), value.clone()));
+        let headers = response
+            .headers()
+            .iter()
+            .map(|(name, value)| (format!("{name}-tokens").parse().unwrap(), value.clone()));
         *response.headers_mut() = headers.collect();
         ready(response)
     });
@@ -53,7 +62,8 @@ async fn a_token_quota_is_kept() {
 
 #[tokio::test]
 async fn exhausted_billing_is_not_retried() {
-    let body = r#"{"error":{"message":"Check your plan.","type":"insufficient_quota","param":null,"code":null}}"#;
+    let body =
+        r#"{"error":{"message":"Check your plan.","type":"insufficient_quota","param":null,"code":null}}"#;
     let server = Server::start(COMPLETION, too_many).await;
     let marked = server.marked.clone();
     let url = support::serve(move |request| {

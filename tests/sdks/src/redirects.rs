@@ -19,11 +19,21 @@ async fn every_hop_is_paced_and_a_refused_write_goes_again() -> Result<(), BoxEr
 
     let server = Server::start("", too_many).await;
     let location = server.url.clone();
-    let moved = support::serve(move |_| ready(http::Response::builder().status(302).header("location", &location).body(support::Body::default()).unwrap()));
+    let moved = support::serve(move |_| {
+        ready(
+            http::Response::builder()
+                .status(302)
+                .header("location", &location)
+                .body(support::Body::default())
+                .unwrap(),
+        )
+    });
     let moved = moved.await;
     let send = |request: http::request::Builder, body: &'static str| {
         support::succeeds(client.clone().oneshot(request.body(reqwest::Body::from(body)).unwrap()))
     };
-    server.check(|| send(http::Request::get(&moved), ""), send(http::Request::post(&server.url), "refuse me")).await;
+    server
+        .check(|| send(http::Request::get(&moved), ""), send(http::Request::post(&server.url), "refuse me"))
+        .await;
     Ok(())
 }

@@ -10,8 +10,13 @@ use std::{
 
 use futures_util::future::join_all;
 use http::Response;
+use redis::{
+    Cmd, Pipeline, RedisFuture, Value,
+    aio::{ConnectionLike, MultiplexedConnection},
+};
 use tokio::time::sleep;
-use tower_pace::{Error, Policy};
+use tower::Layer;
+use tower_pace::{Error, Policy, RateLimitLayer, RedisStore};
 
 use crate::{
     server::{Redis, wait_until},
@@ -134,4 +139,43 @@ pub async fn a_newer_format_is_left_alone() {
     worker.pacer().reset(&url);
     assert!(worker.pacer().flush().await.is_err());
     assert_eq!(redis.ask::<Vec<String>>(&format!("HGETALL {key}")), ["format", "2", "state", "unknown"]);
+}
+
+/// Sends every command twice and gives the second reply, as a client does that repeats one after a timeout.
+#[derive(Clone)]
+struct Repeating(MultiplexedConnection);
+
+impl ConnectionLike for Repeating {
+    fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, Value> {
+        Box::pin(async {
+            self.0.req_packed_command(command).await?;
+            self.0.req_packed_command(command).await
+        })
+    }
+
+    fn req_packed_commands<'a>(
+        &'a mut self,
+        all: &'a Pipeline,
+        offset: usize,
+        count: usize,
+    ) -> RedisFuture<'a, Vec<Value>> {
+        self.0.req_packed_commands(all, offset, count)
+    }
+
+    fn get_db(&self) -> i64 {
+        self.0.get_db()
+    }
+}
+
+pub async fn a_repeated_swap_counts_once() {
+    let (redis, url) = (Redis::start(&[]), Limit::new(1_000, Duration::from_secs(60)).serve().await);
+    let connection =
+        redis::Client::open(redis.url()).unwrap().get_multiplexed_async_connection().await.unwrap();
+    let policy = Policy::new().limit(10, Duration::from_secs(600)).require_store(true);
+    let layer = RateLimitLayer::builder()
+        .policy(policy.clone())
+        .store(RedisStore::from_connection(Repeating(connection)))
+        .build();
+    assert_eq!(calls_allowed(&layer.layer(support::client()), &url, 6).await, 6);
+    assert_eq!(calls_allowed(&peer(&redis, policy), &url, 6).await, 4);
 }

@@ -39,6 +39,7 @@ fn main() {
         faults::a_worker_alone_keeps_its_holds_and_its_share,
         faults::a_lazy_store_starts_without_redis_and_joins_later,
         faults::a_failover_is_followed,
+        faults::a_repeated_swap_counts_once,
         faults::a_newer_format_is_left_alone,
     ];
     #[cfg(feature = "redis-tls")]

@@ -121,7 +121,8 @@ impl Place {
             self.stage = Stage::Admitted { is_fresh: !ticket.is_spaced() };
             return Ok(Time::NEVER);
         }
-        let limit = self.host.policy.max_queued;
+        // With a store, every call queues for its round trip.
+        let limit = self.host.policy.max_queued.max(host.is_following().into());
         if is_new && host.inner.queue.len() >= limit {
             return Err(Failure::QueueFull { limit });
         }

@@ -80,7 +80,6 @@ fn fault(policy: &Policy) -> Option<&'static str> {
     let faults = [
         (policy.max_attempts == Some(0), "max_attempts counts the first attempt, so it must be 1 or more"),
         (rules.max_concurrency == Some(0), "max_concurrency must be 1 or more"),
-        (policy.max_queued == 0, "max_queued must be 1 or more; a max_wait of zero forbids waiting"),
         (!(0.0..1.0).contains(&rules.headroom), "headroom is a share, from 0.0 to below 1.0"),
         (!(0.0..1.0).contains(&rules.bulk_reserve), "bulk_reserve is a share, from 0.0 to below 1.0"),
         (rules.max_hold.is_zero(), "max_hold must be above zero"),

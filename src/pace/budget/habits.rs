@@ -21,6 +21,8 @@ const DOUBT: (Duration, Duration) = (Duration::from_secs(10), Duration::from_sec
 /// A lag or a stranger is remembered for this many windows.
 const MEMORY_WINDOWS: u32 = 10;
 const MAX_TRANSIT_DOUBLINGS: u8 = 5;
+/// With more scouts refused than this, a quota does not come back bit by bit after all.
+const MAX_EARLY_SCOUTS: u8 = 3;
 /// Lowered this often, a quota is taken to have another user.
 const STRANGER_SIGNS: u8 = 3;
 /// With answers slower than this, and than a fiftieth of the window, a scout costs too much.
@@ -56,8 +58,8 @@ pub(super) struct Habits {
     pub trickles: Belief,
     /// A reset brought half the quota or more.
     pub resets_whole: bool,
-    /// A reset did not bring even one call.
-    pub resets_late: bool,
+    /// How often a scout was refused.
+    pub early_scouts: u8,
     /// It refused with credit left; spend evenly until then.
     pub doubted_until: Time,
     /// It has stated the whole limit as remaining.
@@ -180,8 +182,15 @@ impl Meter {
             habits.resets_whole |= has_just_reset && remaining >= self.size / 2;
             // A reset that only ever means the next unit looks the same, until one brings many.
             let is_window = habits.resets_whole || self.window.is_some_and(|stated| window > stated / 2);
-            if has_just_reset && is_window && remaining < self.size / 4 && habits.trickles == Belief::Untested
-            {
+            let is_fading = has_just_reset && is_window && remaining < self.size / 4;
+            // Or the server says so: it asks for much less than the wait until its reset.
+            let asked = seen
+                .answer
+                .signals
+                .retry_after
+                .filter(|_| seen.answer.kind.is_refusal() && remaining < charge.cost);
+            let is_back_sooner = asked.is_some_and(|asked| asked < (stated.earliest - seen.now) / 2);
+            if (is_fading || is_back_sooner) && habits.trickles == Belief::Untested {
                 habits.trickles = Belief::Confirmed;
             }
         }
@@ -226,10 +235,11 @@ impl Meter {
             habits.lags_until = now + span.window.saturating_mul(MEMORY_WINDOWS);
         } else if seen.timing.usual() > span.transit {
             habits.transit_doublings = MAX_TRANSIT_DOUBLINGS.min(habits.transit_doublings + 1);
-        } else if habits.resets_late && habits.trickles == Belief::Confirmed {
-            habits.trickles = Belief::Refuted;
         } else {
-            (habits.resets_late, habits.refills) = (true, Belief::Refuted);
+            (habits.early_scouts, habits.refills) = (habits.early_scouts.saturating_add(1), Belief::Refuted);
+            if habits.early_scouts > MAX_EARLY_SCOUTS {
+                habits.trickles = Belief::Refuted;
+            }
         }
     }
 }

@@ -128,11 +128,12 @@ impl Meter {
             // Our log knows more closely than a rounded reset when our own spending is given back.
             reset = reset.min(log_has_room().max(stated.earliest).max(stated.likely - stated.grain));
         }
-        if self.habits.resets_late {
+        if self.habits.early_scouts > 0 {
             reset = reset + self.steady(cost);
         }
         if self.habits.trickles == Belief::Confirmed {
-            let trickled = self.stated_at + scale(self.steady(lacking), 1.25 * f64::from(context.share));
+            let margin = 1.25 + 0.25 * f64::from(self.habits.early_scouts);
+            let trickled = self.stated_at + scale(self.steady(lacking), margin * f64::from(context.share));
             reset = reset.min(trickled.max(log_has_room()));
         }
         // A reset promises one call. Scouts must not take each unit as it comes back while a reserve is short.

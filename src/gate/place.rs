@@ -9,11 +9,7 @@ use std::{
 
 use tokio::time::Sleep;
 
-use super::{
-    Host,
-    host::Locked,
-    queue::{Blocked, Decision},
-};
+use super::{Host, host::Locked, queue::Decision};
 use crate::{
     Error,
     error::Failure,
@@ -167,14 +163,15 @@ impl Place {
             wake_at = wake_at.min(inner.next_plan);
         }
         let blocked =
-            inner.queue.blocked(slot).unwrap_or(Blocked { reason: Reason::Queue, until: now, at_least: now });
-        let is_long = waited + (blocked.at_least - now) > LONG_WAIT && inner.next_warning <= now;
+            inner.queue.blocked(slot).map(|blocked| (blocked.reason, blocked.until, blocked.at_least));
+        let (reason, until, at_least) = blocked.unwrap_or((Reason::Queue, now, now));
+        let is_long = waited + (at_least - now) > LONG_WAIT && inner.next_warning <= now;
         if is_long {
             inner.next_warning = now + LONG_WAIT;
         }
         drop(host);
-        let (host, reason) = (&*self.host.name, blocked.reason.as_str());
-        let duration = if blocked.until == Time::NEVER { Duration::ZERO } else { blocked.until - now };
+        let (host, reason) = (&*self.host.name, reason.as_str());
+        let duration = if until == Time::NEVER { Duration::ZERO } else { until - now };
         if is_long {
             tracing::warn!(host, reason, duration = ?waited + duration, "calls wait for over a minute");
         }

@@ -55,6 +55,8 @@ pub(crate) struct Blocked {
     pub reason: Reason,
     pub until: Time,
     pub at_least: Time,
+    #[cfg_attr(not(feature = "redis"), allow(dead_code, reason = "only a shared host takes turns"))]
+    pub is_bulk: bool,
 }
 
 /// A moment on both clocks: the rules' may be a store's.
@@ -237,7 +239,8 @@ impl Queue {
                             plan.next = plan.next.min(until);
                         }
                         claimed |= wait.lacks;
-                        plan.blocked.push((key, Blocked { reason: wait.reason, until, at_least }));
+                        plan.blocked
+                            .push((key, Blocked { reason: wait.reason, until, at_least, is_bulk: key.bulk }));
                         continue;
                     }
                 }

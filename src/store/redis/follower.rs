@@ -92,14 +92,13 @@ impl Follower {
             self.yielding_since.or(Some(local)).filter(|_| is_yielding && plan.admitted() == 0);
 
         let own = stored.roster.enter(worker, now);
-        let due = blocked.map(|blocked| match blocked.reason {
-            Reason::Scout | Reason::Concurrency | Reason::Queue => now,
-            _ => blocked.until.shifted(host.now.skew),
+        // A wait that an answer may end can end at any moment. Bulk calls claim no turn for that.
+        let due = blocked.map(|blocked| match blocked.is_bulk && blocked.until != Time::NEVER {
+            true => blocked.until.shifted(host.now.skew),
+            false => blocked.at_least.shifted(host.now.skew),
         });
         // Making way is no reason for others to make way in turn.
-        let is_news = |due: &Time| {
-            !is_yielding && own.due.is_none_or(|known| *due + TURN < known || *due > known + TURN)
-        };
+        let is_news = |due: &Time| !is_yielding && !own.is_due(*due, TURN / 2);
         let new_due = due.filter(is_news);
         let heartbeat =
             if in_flight > 0 { host.now.to_local(own.lease - LEASE * 2 / 3) } else { Time::NEVER };
@@ -135,7 +134,7 @@ impl Follower {
     fn allowance(&self, host: &Locked<'_>, roster: &Roster, worker: u64) -> u32 {
         let room = host.inner.state.room(&host.host.policy.rules, host.now.time());
         let has_waited = self.yielding_since.is_some_and(|since| host.now.local - since > MAX_COURTESY);
-        if has_waited { u32::MAX } else { roster.allowance(worker, room, host.now.time()) }
+        roster.allowance(worker, room, host.now.time()).max(has_waited.into())
     }
 
     /// A round that only fetches the stored state, after a reset if one is wanted.

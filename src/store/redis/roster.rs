@@ -32,6 +32,13 @@ pub(super) struct Worker {
     pub version: u64,
 }
 
+impl Worker {
+    /// Whether `time` is from just before it is due until `after` that.
+    pub fn is_due(&self, time: Time, after: Duration) -> bool {
+        self.due.is_some_and(|due| due - EARLY <= time && time < due + after)
+    }
+}
+
 impl Roster {
     pub fn get(&self, id: u64) -> Option<&Worker> {
         self.0.iter().find(|worker| worker.id == id)
@@ -72,9 +79,7 @@ impl Roster {
 
     /// How many calls a worker may admit before it is another's turn, given how many the budget has room for.
     pub fn allowance(&self, id: u64, room: Option<i64>, now: Time) -> u32 {
-        let is_rival = |worker: &&Worker| {
-            worker.id != id && worker.due.is_some_and(|due| due - EARLY <= now && now < due + TURN)
-        };
+        let is_rival = |worker: &&Worker| worker.id != id && worker.is_due(now, TURN);
         let rivals = || self.0.iter().filter(is_rival);
         let Some((own, least)) = self.get(id).zip(rivals().map(|rival| rival.served).min()) else {
             return u32::MAX;

@@ -1,6 +1,9 @@
 //! async-openai.
 
-use std::future::ready;
+use std::{
+    future::ready,
+    sync::atomic::{AtomicUsize, Ordering},
+};
 
 use async_openai::{
     Client, config::OpenAIConfig, middleware::HttpRequestFactory, types::chat::CreateChatCompletionRequest,
@@ -64,12 +67,11 @@ async fn a_token_quota_is_kept() {
 async fn exhausted_billing_is_not_retried() {
     let body =
         r#"{"error":{"message":"Check your plan.","type":"insufficient_quota","param":null,"code":null}}"#;
-    let server = Server::start(COMPLETION, too_many).await;
-    let marked = server.marked.clone();
-    let url = support::serve(move |request| {
-        marked.lock().unwrap().push(request.into_body());
+    static REQUESTS: AtomicUsize = AtomicUsize::new(0);
+    let url = support::serve(move |_| {
+        REQUESTS.fetch_add(1, Ordering::SeqCst);
         ready(http::Response::builder().status(429).body(support::Body::from(body)).unwrap())
     });
     assert!(chat(&openai(&url.await), "hello").await.unwrap_err().contains("Check your plan."));
-    assert_eq!(server.marked.lock().unwrap().len(), 1);
+    assert_eq!(REQUESTS.load(Ordering::SeqCst), 1);
 }

@@ -10,7 +10,7 @@ use async_openai::{
 };
 use serde_json::json;
 use tower::{Layer, service_fn};
-use tower_pace::{BoxError, Cost, Policy, RateLimitLayer, body::ErrorBodyLayer};
+use tower_pace::{Cost, Policy, RateLimitLayer, body::ErrorBodyLayer};
 
 use crate::{Server, WINDOW, support, too_many};
 
@@ -23,7 +23,7 @@ fn openai(url: &str) -> Client<OpenAIConfig> {
     let paced = pace.layer(ErrorBodyLayer::openai().layer(reqwest::Client::new()));
     Client::with_config(config).with_http_service(service_fn(move |factory: HttpRequestFactory| {
         let paced = paced.clone();
-        async move { Ok::<_, BoxError>(paced.send(factory.build().await?).await?) }
+        async move { paced.send(factory.build().await?).await }
     }))
 }
 
@@ -49,8 +49,9 @@ async fn a_token_quota_is_kept() {
     let limit = support::Limit::new(1_000, WINDOW);
     let counter = limit.clone();
     let url = support::serve(move |request| {
-        let last_token = (0..request.body().len() / 4).map(|_| counter.count()).last().unwrap();
-        let mut response = last_token.body(support::Body::from(COMPLETION)).unwrap();
+        // Each token counts as one call, and the last gives the headers.
+        (1..request.body().len() / 4).for_each(|_| drop(counter.count()));
+        let mut response = counter.count().body(support::Body::from(COMPLETION)).unwrap();
         let headers = response
             .headers()
             .iter()

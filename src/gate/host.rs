@@ -98,9 +98,7 @@ pub(super) struct WakeOnDrop(pub Wakers);
 
 impl Drop for WakeOnDrop {
     fn drop(&mut self) {
-        while let Some(waker) = self.0.pop() {
-            Waker::wake(waker);
-        }
+        self.0.drain(..).for_each(Waker::wake);
     }
 }
 
@@ -209,11 +207,7 @@ impl Locked<'_> {
     pub(super) fn apply(&mut self, plan: Plan) -> Vec<Ticket> {
         let inner = &mut *self.inner;
         inner.totals.in_flight += plan.admitted();
-        let first = self.wakes.0.len();
-        let unclaimed = inner.queue.apply(plan, &mut self.wakes.0);
-        // They are woken from the end, and should run in their order.
-        self.wakes.0[first..].reverse();
-        unclaimed
+        inner.queue.apply(plan, &mut self.wakes.0)
     }
 
     /// Sees to it that some waiter's timer fires in time for the next plan.

@@ -49,13 +49,14 @@ impl State {
             return Refusal { hold: Some(length), ..refusal };
         }
         let is_unexplained = !shortage.explains_refusal();
+        // What the server asks for outright binds every call, whoever is to blame.
+        let asked = stated.map_or(Duration::ZERO, |stated| hold::length(Some(stated), 1, rules));
         let length = match blame {
             Blame::Own => {
                 self.hold.on_own_refusal(ticket);
                 refusal.history.own += 1;
                 refusal.own_backoff = jittered(hold::length(stated, refusal.history.refusals, rules));
-                // What the server asks for outright still binds every call.
-                stated.map_or(Duration::ZERO, |stated| hold::length(Some(stated), 1, rules))
+                asked
             }
             Blame::NewBurst => {
                 if is_unexplained || rules.crawler {
@@ -70,7 +71,7 @@ impl State {
                 if is_unexplained {
                     self.discovery.on_same_burst(ticket);
                 }
-                stated.map_or(Duration::ZERO, |stated| hold::length(Some(stated), 1, rules))
+                asked
             }
         };
         Refusal { hold: self.lengthen_hold(length, answer, rules, now), ..refusal }

@@ -116,7 +116,6 @@ impl Follower {
             // It is not heard from while it is held, yet it still counts among the workers.
             own.lease = own.due.filter(|_| own.in_flight == 0).map_or(now, |due| due.max(now)) + LEASE;
             own.version = fastrand::u64(..) ^ worker;
-            self.poll = Duration::ZERO;
         }
         let poll = match blocked.is_some() && (is_yielding || others_in_flight) {
             true => plan.at_least.max(self.synced + self.poll.clamp(POLL.0, POLL.1)),

@@ -39,13 +39,22 @@ const GITHUB: &[(&str, &str)] = &[
     ("x-ratelimit-reset", "1800001500"),
     ("x-ratelimit-used", "679"),
     ("x-ratelimit-resource", "core"),
-    ("access-control-expose-headers", "ETag, Link, Location, Retry-After, X-RateLimit-Limit"),
+    (
+        "access-control-expose-headers",
+        "ETag, Link, Location, Retry-After, X-RateLimit-Limit",
+    ),
     ("access-control-allow-origin", "*"),
-    ("strict-transport-security", "max-age=31536000; includeSubdomains; preload"),
+    (
+        "strict-transport-security",
+        "max-age=31536000; includeSubdomains; preload",
+    ),
     ("x-frame-options", "deny"),
     ("x-content-type-options", "nosniff"),
     ("x-xss-protection", "0"),
-    ("referrer-policy", "origin-when-cross-origin, strict-origin-when-cross-origin"),
+    (
+        "referrer-policy",
+        "origin-when-cross-origin, strict-origin-when-cross-origin",
+    ),
     ("content-security-policy", "default-src 'none'"),
     ("server", "github.com"),
     ("x-github-request-id", "C0DE:1A2B:3C4D5E:6F7A8B:65A4F000"),
@@ -68,7 +77,11 @@ struct RetryRefusals;
 impl<E> tower::retry::Policy<Request<()>, Response<()>, E> for RetryRefusals {
     type Future = Ready<()>;
 
-    fn retry(&mut self, _: &mut Request<()>, result: &mut Result<Response<()>, E>) -> Option<Ready<()>> {
+    fn retry(
+        &mut self,
+        _: &mut Request<()>,
+        result: &mut Result<Response<()>, E>,
+    ) -> Option<Ready<()>> {
         let response = result.as_ref().ok()?;
         drop(black_box(rate_limits::RateLimit::new(response.headers())));
         (response.status() == 429).then(|| ready(()))
@@ -85,31 +98,45 @@ impl<S: Service<Request<()>, Response = Response<()>> + Clone + Send> Client for
 
 /// Keyed governor, tower's `Retry` and the rate-limits parser.
 fn assembled() -> impl Client {
-    let limiter = Arc::new(DefaultKeyedRateLimiter::<Authority>::keyed(governor::Quota::per_second(
-        NonZeroU32::new(1_000_000_000).unwrap(),
-    )));
-    ServiceBuilder::new().retry(RetryRefusals).service_fn(move |request: Request<()>| {
-        let allowed = request.uri().authority().is_some_and(|host| limiter.check_key(host).is_ok());
-        ready(if allowed {
-            answer(request).into_inner().map_err(BoxError::from)
-        } else {
-            Err("over the limit".into())
+    let limiter = Arc::new(DefaultKeyedRateLimiter::<Authority>::keyed(
+        governor::Quota::per_second(NonZeroU32::new(1_000_000_000).unwrap()),
+    ));
+    ServiceBuilder::new()
+        .retry(RetryRefusals)
+        .service_fn(move |request: Request<()>| {
+            let allowed = request
+                .uri()
+                .authority()
+                .is_some_and(|host| limiter.check_key(host).is_ok());
+            ready(if allowed {
+                answer(request).into_inner().map_err(BoxError::from)
+            } else {
+                Err("over the limit".into())
+            })
         })
-    })
 }
 
 /// Nanoseconds and allocations a call. It runs outside any runtime, where a timer would panic.
-fn measure(client: &impl Client, headers: &[(&'static str, &'static str)], threads: usize) -> (f64, f64) {
+fn measure(
+    client: &impl Client,
+    headers: &[(&'static str, &'static str)],
+    threads: usize,
+) -> (f64, f64) {
     let start_line = Barrier::new(threads);
     let work = |client: &mut dyn FnMut(Request<()>) -> Response<()>| {
         let response = headers
             .iter()
-            .fold(Response::builder(), |response, (name, value)| response.header(*name, *value));
+            .fold(Response::builder(), |response, (name, value)| {
+                response.header(*name, *value)
+            });
         RESPONSE.set(response.body(()).ok());
-        let request =
-            Request::get("https://api.github.com/repos/tower-rs/tower").header("accept", "application/json");
-        let request =
-            request.header("authorization", "Bearer token").header("user-agent", "bench").body(()).unwrap();
+        let request = Request::get("https://api.github.com/repos/tower-rs/tower")
+            .header("accept", "application/json");
+        let request = request
+            .header("authorization", "Bearer token")
+            .header("user-agent", "bench")
+            .body(())
+            .unwrap();
         start_line.wait();
         let start = Instant::now();
         let heap = allocation_counter::measure(|| {
@@ -122,11 +149,16 @@ fn measure(client: &impl Client, headers: &[(&'static str, &'static str)], threa
             .map(|_| client.clone())
             .map(|mut client| scope.spawn(move || work(&mut |request| call(&mut client, request))))
             .collect();
-        workers.into_iter().map(|worker| worker.join().unwrap()).collect()
+        workers
+            .into_iter()
+            .map(|worker| worker.join().unwrap())
+            .collect()
     });
     [0, 1]
         .map(|figure| {
-            totals.iter().map(|total| total[figure]).sum::<f64>() / f64::from(CALLS) / threads as f64
+            totals.iter().map(|total| total[figure]).sum::<f64>()
+                / f64::from(CALLS)
+                / threads as f64
         })
         .into()
 }
@@ -141,16 +173,24 @@ fn call(client: &mut impl Client, request: Request<()>) -> Response<()> {
 }
 
 fn main() {
-    let silent: Vec<_> = GITHUB.iter().copied().filter(|(name, _)| !name.contains("ratelimit")).collect();
+    let silent: Vec<_> = GITHUB
+        .iter()
+        .copied()
+        .filter(|(name, _)| !name.contains("ratelimit"))
+        .collect();
     println!(
         "| Response | Threads | tower-pace | Assembled | Ratio | Allocations, tower-pace | Allocations, assembled |"
     );
     println!("|-|-:|-:|-:|-:|-:|-:|");
-    for (name, headers, threads) in
-        [("GitHub's headers", GITHUB, 1), ("no limit stated", &silent, 1), ("GitHub's headers", GITHUB, 2)]
-    {
+    for (name, headers, threads) in [
+        ("GitHub's headers", GITHUB, 1),
+        ("no limit stated", &silent, 1),
+        ("GitHub's headers", GITHUB, 2),
+    ] {
         let (bare, theirs) = (service_fn(answer), assembled());
-        let ours = ServiceBuilder::new().layer(RateLimitLayer::new()).service(bare);
+        let ours = ServiceBuilder::new()
+            .layer(RateLimitLayer::new())
+            .service(bare);
         // The scout, and the first calls of a host that states nothing, would have a second thread wait.
         measure(&ours, headers, 1);
         let mut rounds: Vec<_> = (0..ROUNDS)
@@ -163,9 +203,11 @@ fn main() {
             })
             .collect();
         // The median round, by how the two stacks compare: a busy moment slows both.
-        let ratio = |[bare, ours, theirs]: &[(f64, f64); 3]| (ours.0 - bare.0) / (theirs.0 - bare.0);
-        let [bare, ours, theirs] =
-            *rounds.select_nth_unstable_by(ROUNDS / 2, |a, b| ratio(a).total_cmp(&ratio(b))).1;
+        let ratio =
+            |[bare, ours, theirs]: &[(f64, f64); 3]| (ours.0 - bare.0) / (theirs.0 - bare.0);
+        let [bare, ours, theirs] = *rounds
+            .select_nth_unstable_by(ROUNDS / 2, |a, b| ratio(a).total_cmp(&ratio(b)))
+            .1;
         let [(ours, our_allocations), (theirs, their_allocations)] =
             [ours, theirs].map(|(nanos, count)| (nanos - bare.0, count - bare.1));
         println!(

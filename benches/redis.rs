@@ -27,13 +27,24 @@ async fn call(layer: &RateLimitLayer, delay: Duration) {
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }
-        Response::builder().header("ratelimit", "limit=1000000000, remaining=900000000, reset=60").body(())
+        Response::builder()
+            .header(
+                "ratelimit",
+                "limit=1000000000, remaining=900000000, reset=60",
+            )
+            .body(())
     });
-    layer.layer(host).send(Request::get("http://api.example.com/").body(()).unwrap()).await.unwrap();
+    layer
+        .layer(host)
+        .send(Request::get("http://api.example.com/").body(()).unwrap())
+        .await
+        .unwrap();
 }
 
 async fn connect(url: &str) -> RateLimitLayer {
-    RateLimitLayer::builder().store(RedisStore::connect(url).await.unwrap()).build()
+    RateLimitLayer::builder()
+        .store(RedisStore::connect(url).await.unwrap())
+        .build()
 }
 
 async fn timed(step: impl Future<Output = ()>) -> Duration {
@@ -44,8 +55,11 @@ async fn timed(step: impl Future<Output = ()>) -> Duration {
 
 async fn alone(redis: &Redis) {
     let layer = connect(&redis.url()).await;
-    let mut bare =
-        redis::Client::open(redis.url()).unwrap().get_multiplexed_async_connection().await.unwrap();
+    let mut bare = redis::Client::open(redis.url())
+        .unwrap()
+        .get_multiplexed_async_connection()
+        .await
+        .unwrap();
     let (mut pings, mut calls) = (Vec::new(), Vec::new());
     for _ in 0..SAMPLES {
         pings.push(timed(async { redis::cmd("PING").exec_async(&mut bare).await.unwrap() }).await);
@@ -62,7 +76,10 @@ async fn alone(redis: &Redis) {
         call(&layer, Duration::from_millis(5)).await;
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
-    println!("alone, with pauses: {:.2} round trips a call", (redis.swaps() - swaps) as f64 / 200.0);
+    println!(
+        "alone, with pauses: {:.2} round trips a call",
+        (redis.swaps() - swaps) as f64 / 200.0
+    );
     let size = redis.ask::<u64>("HSTRLEN tower-pace:{api.example.com} state");
     println!("stored state: {size} bytes");
 }
@@ -85,14 +102,33 @@ async fn work(url: &str) {
 fn fleet(workers: usize) {
     let (redis, start) = (Redis::start(&[]), Instant::now());
     let mut worker = Command::new(std::env::current_exe().unwrap());
-    worker.env("TOWER_PACE_WORKER", redis.url()).stdout(Stdio::piped());
+    worker
+        .env("TOWER_PACE_WORKER", redis.url())
+        .stdout(Stdio::piped());
     let running: Vec<_> = (0..workers).map(|_| worker.spawn().unwrap()).collect();
-    let outputs = running.into_iter().map(|worker| worker.wait_with_output().unwrap());
-    let counts: Vec<f64> =
-        outputs.map(|output| String::from_utf8_lossy(&output.stdout).trim().parse().unwrap()).collect();
-    let (calls, least) = (counts.iter().sum::<f64>(), counts.iter().copied().fold(f64::MAX, f64::min));
-    let (rate, trips) = (calls / start.elapsed().as_secs_f64(), redis.swaps() as f64 / calls);
-    println!("| {workers} | {rate:.0} | {trips:.3} | {:.2} |", least * workers as f64 / calls);
+    let outputs = running
+        .into_iter()
+        .map(|worker| worker.wait_with_output().unwrap());
+    let counts: Vec<f64> = outputs
+        .map(|output| {
+            String::from_utf8_lossy(&output.stdout)
+                .trim()
+                .parse()
+                .unwrap()
+        })
+        .collect();
+    let (calls, least) = (
+        counts.iter().sum::<f64>(),
+        counts.iter().copied().fold(f64::MAX, f64::min),
+    );
+    let (rate, trips) = (
+        calls / start.elapsed().as_secs_f64(),
+        redis.swaps() as f64 / calls,
+    );
+    println!(
+        "| {workers} | {rate:.0} | {trips:.3} | {:.2} |",
+        least * workers as f64 / calls
+    );
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -21,11 +21,17 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 const MILLION: u64 = 1_000_000;
 
 fn get(host: impl std::fmt::Display) -> Request<()> {
-    Request::get(format!("http://{host}.example.com/")).body(()).unwrap()
+    Request::get(format!("http://{host}.example.com/"))
+        .body(())
+        .unwrap()
 }
 
 fn paused() -> runtime::Runtime {
-    runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
+    runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap()
 }
 
 fn mebibytes(region: &Region<'_, System>) -> f64 {
@@ -37,12 +43,18 @@ fn mebibytes(region: &Region<'_, System>) -> f64 {
 fn time_a_waiter(waiters: u32) -> Duration {
     let runs = (0..5).map(|_| {
         paused().block_on(async {
-            let layer =
-                RateLimitLayer::builder().policy(Policy::new().limit(1_000, Duration::from_secs(1))).build();
-            let (client, start) =
-                (layer.layer(service_fn(async |_| Ok::<_, Infallible>(Response::new(())))), Instant::now());
-            let results =
-                (0..waiters).map(|_| client.send(get("a"))).collect::<JoinSet<_>>().join_all().await;
+            let layer = RateLimitLayer::builder()
+                .policy(Policy::new().limit(1_000, Duration::from_secs(1)))
+                .build();
+            let (client, start) = (
+                layer.layer(service_fn(async |_| Ok::<_, Infallible>(Response::new(())))),
+                Instant::now(),
+            );
+            let results = (0..waiters)
+                .map(|_| client.send(get("a")))
+                .collect::<JoinSet<_>>()
+                .join_all()
+                .await;
             assert!(results.iter().all(Result::is_ok));
             start.elapsed() / waiters
         })
@@ -54,12 +66,19 @@ fn time_a_waiter(waiters: u32) -> Duration {
 fn many_hosts() -> f64 {
     paused().block_on(async {
         let (layer, region) = (RateLimitLayer::new(), Region::new(ALLOCATOR));
-        let client = layer.layer(service_fn(async |request: Request<()>| match request.uri().host() {
-            Some("held.example.com") => Response::builder().status(429).header("retry-after", 3_600).body(()),
-            Some("queued.example.com") => {
-                Response::builder().header("ratelimit", "limit=100, remaining=0, reset=60").body(())
+        let client = layer.layer(service_fn(async |request: Request<()>| {
+            match request.uri().host() {
+                Some("held.example.com") => Response::builder()
+                    .status(429)
+                    .header("retry-after", 3_600)
+                    .body(()),
+                Some("queued.example.com") => Response::builder()
+                    .header("ratelimit", "limit=100, remaining=0, reset=60")
+                    .body(()),
+                _ => Response::builder()
+                    .header("ratelimit", "limit=100, remaining=99, reset=60")
+                    .body(()),
             }
-            _ => Response::builder().header("ratelimit", "limit=100, remaining=99, reset=60").body(()),
         }));
         client.send(get("held")).await.unwrap();
         client.send(get("queued")).await.unwrap();
@@ -70,7 +89,11 @@ fn many_hosts() -> f64 {
             peak = peak.max(mebibytes(&region));
         }
         assert!(client.send(get("held")).await.is_err(), "the hold survives");
-        assert_eq!(layer.status("queued.example.com").unwrap().queued(), 1, "the queue survives");
+        assert_eq!(
+            layer.status("queued.example.com").unwrap().queued(),
+            1,
+            "the queue survives"
+        );
         waiter.await.unwrap().unwrap();
         peak
     })
@@ -79,8 +102,14 @@ fn many_hosts() -> f64 {
 /// A million calls on four threads, a third of them dropped at a random moment.
 fn cancellations() {
     static SEEN: AtomicU64 = AtomicU64::new(0);
-    let runtime = runtime::Builder::new_multi_thread().worker_threads(4).enable_time().build().unwrap();
-    let layer = RateLimitLayer::builder().policy(Policy::new().max_concurrency(16)).build();
+    let runtime = runtime::Builder::new_multi_thread()
+        .worker_threads(4)
+        .enable_time()
+        .build()
+        .unwrap();
+    let layer = RateLimitLayer::builder()
+        .policy(Policy::new().max_concurrency(16))
+        .build();
     let client = layer.layer(service_fn(|_| {
         let is_refused = SEEN.fetch_add(1, Ordering::Relaxed) % 50_000 == 49_999;
         async move {
@@ -97,7 +126,11 @@ fn cancellations() {
         async move {
             let [mut answered, mut dropped] = [0u64; 2];
             for _ in 0..MILLION / 500 {
-                let patience = if rng.u8(..3) == 0 { rng.usize(..6) } else { usize::MAX };
+                let patience = if rng.u8(..3) == 0 {
+                    rng.usize(..6)
+                } else {
+                    usize::MAX
+                };
                 let give_up = async {
                     for _ in 0..patience.min(6) {
                         tokio::task::yield_now().await;
@@ -122,8 +155,13 @@ fn cancellations() {
         .await
     };
     let tallies = runtime.block_on(all).expect("no call hangs");
-    let [answered, dropped] = [0, 1].map(|kind| tallies.iter().map(|tally| tally[kind]).sum::<u64>());
-    let leaked: usize = layer.statuses().iter().map(|host| host.queued() + host.in_flight()).sum();
+    let [answered, dropped] =
+        [0, 1].map(|kind| tallies.iter().map(|tally| tally[kind]).sum::<u64>());
+    let leaked: usize = layer
+        .statuses()
+        .iter()
+        .map(|host| host.queued() + host.in_flight())
+        .sum();
     println!(
         "a million calls: {answered} answered, {dropped} dropped, {} lost, {leaked} places and {:.2} MiB left, in {:.1?}",
         MILLION - answered - dropped,

@@ -16,18 +16,25 @@ const CALLS: usize = 20;
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let redis = std::env::args().nth(1).unwrap_or("redis://127.0.0.1:6379".into());
+    let redis = std::env::args()
+        .nth(1)
+        .unwrap_or("redis://127.0.0.1:6379".into());
     let result = match std::env::var("FLEET_SERVER") {
         Ok(server) => work(&redis, &server).await,
         Err(_) => start_workers(&redis).await,
     };
-    result.inspect_err(|error| eprintln!("{error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    result
+        .inspect_err(|error| eprintln!("{error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 async fn work(redis: &str, server: &str) -> Result<(), BoxError> {
-    let layer =
-        RateLimitLayer::builder().store(RedisStore::connect(redis).await?.prefix("fleet-example")).build();
-    let client = ServiceBuilder::new().layer(layer.clone()).service(support::client());
+    let layer = RateLimitLayer::builder()
+        .store(RedisStore::connect(redis).await?.prefix("fleet-example"))
+        .build();
+    let client = ServiceBuilder::new()
+        .layer(layer.clone())
+        .service(support::client());
     let job = Job::run(CALLS, 4, || succeeds(client.send(get(server)))).await;
     println!("worker {}: {job}", std::process::id());
     Ok(layer.flush().await?)
@@ -44,7 +51,10 @@ async fn start_workers(redis: &str) -> Result<(), BoxError> {
     println!("{WORKERS} workers with {CALLS} calls each, against a limit of 20 per 2 s");
     let mut worker = Command::new(std::env::current_exe()?);
     worker.arg(redis).env("FLEET_SERVER", server);
-    for mut worker in (0..WORKERS).map(|_| worker.spawn()).collect::<Result<Vec<_>, _>>()? {
+    for mut worker in (0..WORKERS)
+        .map(|_| worker.spawn())
+        .collect::<Result<Vec<_>, _>>()?
+    {
         worker.wait().await?;
     }
     println!("the server refused {}", limit.refused());

@@ -21,8 +21,12 @@ async fn main() {
     println!("without the layer: {} refused, {job}", limit.refused());
 
     let limit = Limit::new(20, Duration::from_secs(2));
-    let (url, client) =
-        (limit.serve().await, ServiceBuilder::new().layer(RateLimitLayer::new()).service(client));
+    let (url, client) = (
+        limit.serve().await,
+        ServiceBuilder::new()
+            .layer(RateLimitLayer::new())
+            .service(client),
+    );
     let job = Job::run(CALLS, CALLERS, || succeeds(client.send(get(&url)))).await;
     println!("with the layer:    {} refused, {job}", limit.refused());
 }

@@ -9,8 +9,8 @@ use std::{
 use http::StatusCode;
 
 use crate::{
-    Cost, Error, MaxWait, Outcome, Policy, Priority, RateLimitLayer, Request, RequestView, Response,
-    ResponseView, Verdict,
+    Cost, Error, MaxWait, Outcome, Policy, Priority, RateLimitLayer, Request, RequestView,
+    Response, ResponseView, Verdict,
     gate::{Host, Place, Setback},
     headers,
     id::Id,
@@ -33,9 +33,15 @@ pub(crate) struct Attempts {
 
 impl Attempts {
     pub fn new(layer: &RateLimitLayer, request: &RequestView<'_>) -> Result<Attempts, Error> {
-        let host = layer.shared.gate.host_for(&host_name(request, &layer.shared.default_host), request)?;
+        let host = layer
+            .shared
+            .gate
+            .host_for(&host_name(request, &layer.shared.default_host), request)?;
         let policy = &*host.policy;
-        let cost = request.extension::<Cost>().or(layer.cost.as_deref()).cloned();
+        let cost = request
+            .extension::<Cost>()
+            .or(layer.cost.as_deref())
+            .cloned();
         let first_segment = || {
             Id::of_bytes(
                 request
@@ -47,20 +53,37 @@ impl Attempts {
             )
         };
         let call = Call {
-            route: policy.route.as_ref().and_then(|route| route(request)).unwrap_or_else(first_segment),
+            route: policy
+                .route
+                .as_ref()
+                .and_then(|route| route(request))
+                .unwrap_or_else(first_segment),
             bulk: *request.extension().unwrap_or(&layer.priority) == Priority::Bulk,
-            costs: cost.or_else(|| policy.cost.as_ref()?(request)).map(|cost| cost.0).unwrap_or_default(),
+            costs: cost
+                .or_else(|| policy.cost.as_ref()?(request))
+                .map(|cost| cost.0)
+                .unwrap_or_default(),
             history: History::default(),
         };
-        let max_wait = request.extension().map(|MaxWait(max_wait)| *max_wait).or(policy.max_wait);
+        let max_wait = request
+            .extension()
+            .map(|MaxWait(max_wait)| *max_wait)
+            .or(policy.max_wait);
         let left = policy.max_attempts.unwrap_or(DEFAULT_MAX_ATTEMPTS);
         let is_absolute = !request.target.authority.is_empty();
-        Ok(Attempts { place: Place::new(host, call, max_wait), sent: 0, left, is_absolute })
+        Ok(Attempts {
+            place: Place::new(host, call, max_wait),
+            sent: 0,
+            left,
+            is_absolute,
+        })
     }
 
     /// A copy of the request that is about to leave, if another attempt may follow.
     pub fn spare<R: Request>(&self, layer: &RateLimitLayer, request: &R) -> Option<R> {
-        (self.left > 1).then(|| request.copy(&layer.shared.replay)).flatten()
+        (self.left > 1)
+            .then(|| request.copy(&layer.shared.replay))
+            .flatten()
     }
 
     /// Learns from a response. Returns whether to send `spare`; if not, the response is ready for the caller.
@@ -71,9 +94,14 @@ impl Attempts {
         spare: Option<&R>,
     ) -> bool {
         self.sent += 1;
-        let other = response.last_hop().and_then(|hop| self.other_host(layer, hop, spare));
+        let other = response
+            .last_hop()
+            .and_then(|hop| self.other_host(layer, hop, spare));
         let host = other.as_ref().unwrap_or(&self.place.host);
-        let mut answer = Answer { is_last_attempt: self.left == 1, ..Answer::bare() };
+        let mut answer = Answer {
+            is_last_attempt: self.left == 1,
+            ..Answer::bare()
+        };
         read(&response.view(), &host.policy, &mut answer);
         let setback = match &other {
             Some(other) => self.place.on_answer_from(other, &answer),
@@ -81,8 +109,12 @@ impl Attempts {
         };
         if let Some(setback) = setback {
             self.report(layer, other.as_ref(), response.view().status, setback);
-            let is_safe = |spare: &R| self.is_safe_to_resend(&spare.view(), response.last_hop(), answer.kind);
-            if let Some(wait) = setback.retry_in.filter(|_| self.left > 1 && spare.is_none_or(is_safe)) {
+            let is_safe =
+                |spare: &R| self.is_safe_to_resend(&spare.view(), response.last_hop(), answer.kind);
+            if let Some(wait) = setback
+                .retry_in
+                .filter(|_| self.left > 1 && spare.is_none_or(is_safe))
+            {
                 let host = &*self.place.host.name;
                 if spare.is_some_and(R::take_over) {
                     tracing::debug!(host, reason = "refusal", duration = ?wait, attempt = self.sent + 1, "retry");
@@ -95,8 +127,11 @@ impl Attempts {
             self.place.record_refusal();
         }
         if setback.is_some() || self.sent > 1 || !self.place.waited.is_zero() {
-            let outcome =
-                Outcome { attempts: self.sent, waited: self.place.waited, rate_limited: setback.is_some() };
+            let outcome = Outcome {
+                attempts: self.sent,
+                waited: self.place.waited,
+                rate_limited: setback.is_some(),
+            };
             response.extensions_mut().insert(outcome);
         }
         false
@@ -114,7 +149,12 @@ impl Attempts {
             return None;
         }
         let gate = &layer.shared.gate;
-        spare.map_or_else(|| gate.host(&name), |request| gate.host_for(&name, &request.view())).ok()
+        spare
+            .map_or_else(
+                || gate.host(&name),
+                |request| gate.host_for(&name, &request.view()),
+            )
+            .ok()
     }
 
     /// After a redirect, the refusal is of a later hop: the first may well have been carried out.
@@ -151,40 +191,62 @@ impl Attempts {
         setback: Setback,
     ) {
         let (host, reason) = (&*other.unwrap_or(&self.place.host).name, status.as_str());
-        let duration = setback.retry_in.or(setback.refusal.hold).unwrap_or_default();
+        let duration = setback
+            .retry_in
+            .or(setback.refusal.hold)
+            .unwrap_or_default();
         tracing::debug!(host, reason, ?duration, attempt = self.sent, "refusal");
         if let Some(duration) = setback.refusal.hold {
             tracing::info!(host, reason, ?duration, "hold");
-            layer.shared.gate.keeper.iter().for_each(|keeper| keeper.on_hold());
+            layer
+                .shared
+                .gate
+                .keeper
+                .iter()
+                .for_each(|keeper| keeper.on_hold());
         }
     }
 }
 
 fn host_name<'a>(request: &RequestView<'a>, default: &'a str) -> Cow<'a, str> {
-    let Target { scheme, authority, .. } = request.target;
+    let Target {
+        scheme, authority, ..
+    } = request.target;
     let from_header = || request.headers().get(http::header::HOST)?.to_str().ok();
     let name = match authority {
         "" => name::from_typed(from_header().unwrap_or("")),
         authority => name::normalize(scheme, authority),
     };
-    if name.is_empty() { Cow::Borrowed(default) } else { name }
+    if name.is_empty() {
+        Cow::Borrowed(default)
+    } else {
+        name
+    }
 }
 
 fn read(response: &ResponseView<'_>, policy: &Policy, answer: &mut Answer) {
     let status = response.status;
     let signals = &mut answer.signals;
     headers::parse_into(signals, status, response.headers, SystemTime::now);
-    let verdict = policy.classify.as_ref().and_then(|classify| classify(response));
+    let verdict = policy
+        .classify
+        .as_ref()
+        .and_then(|classify| classify(response));
     answer.kind = match verdict.or_else(|| response.extension().copied()) {
         Some(Verdict::Refused) => AnswerKind::Refused,
         Some(Verdict::RefusedFor(wait)) => {
-            signals.retry_after = signals.retry_after.filter(|stated| !stated.is_zero()).or(Some(wait));
+            signals.retry_after = signals
+                .retry_after
+                .filter(|stated| !stated.is_zero())
+                .or(Some(wait));
             AnswerKind::Refused
         }
         Some(Verdict::Unavailable) => AnswerKind::Unavailable,
         None if signals.is_refusal() => {
-            let names_empty_bucket =
-                signals.quotas().iter().any(|quota| quota.is_empty() && quota.bucket.is_some());
+            let names_empty_bucket = signals
+                .quotas()
+                .iter()
+                .any(|quota| quota.is_empty() && quota.bucket.is_some());
             match status {
                 StatusCode::SERVICE_UNAVAILABLE => AnswerKind::Unavailable,
                 StatusCode::FORBIDDEN if names_empty_bucket && signals.retry_after.is_none() => {

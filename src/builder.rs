@@ -109,20 +109,35 @@ impl Builder {
     ///
     /// If a host is not a host name or a setting cannot work. The message names it.
     pub fn try_build(self) -> Result<RateLimitLayer, ConfigError> {
-        let default_host =
-            self.default_host.map_or(Ok(name::UNNAMED.into()), |host| policy::pattern(&host))?;
+        let default_host = self
+            .default_host
+            .map_or(Ok(name::UNNAMED.into()), |host| policy::pattern(&host))?;
         if default_host.contains('*') {
-            return Err(ConfigError::new("the default host must be one host, not a wildcard"));
+            return Err(ConfigError::new(
+                "the default host must be one host, not a wildcard",
+            ));
         }
-        let gate =
-            Arc::new(Gate::new(Policies::new(self.policy, self.hosts)?, self.max_idle_hosts, self.keeper));
+        let gate = Arc::new(Gate::new(
+            Policies::new(self.policy, self.hosts)?,
+            self.max_idle_hosts,
+            self.keeper,
+        ));
         if let Some(keeper) = gate.keeper.clone() {
             keeper
                 .on_start(&gate)
                 .map_err(|error| ConfigError::new(format!("cannot use the store: {error}")))?;
         }
-        let shared = Shared { gate, replay: self.replay, default_host, warned_of_body: false.into() };
-        Ok(RateLimitLayer { shared: Arc::new(shared), priority: Priority::Normal, cost: None })
+        let shared = Shared {
+            gate,
+            replay: self.replay,
+            default_host,
+            warned_of_body: false.into(),
+        };
+        Ok(RateLimitLayer {
+            shared: Arc::new(shared),
+            priority: Priority::Normal,
+            cost: None,
+        })
     }
 }
 
@@ -141,6 +156,8 @@ impl Default for Builder {
 
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder").field("policy", &self.policy).finish_non_exhaustive()
+        f.debug_struct("Builder")
+            .field("policy", &self.policy)
+            .finish_non_exhaustive()
     }
 }

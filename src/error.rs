@@ -48,7 +48,8 @@ impl Error {
 
     /// Finds this error in `error` or its sources, for clients that wrap what their service returns.
     pub fn find<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a Error> {
-        std::iter::successors(Some(error), |error| error.source()).find_map(|error| error.downcast_ref())
+        std::iter::successors(Some(error), |error| error.source())
+            .find_map(|error| error.downcast_ref())
     }
 
     /// The host that the call was for.
@@ -83,7 +84,10 @@ impl Error {
 
     /// The host's queue, or the table of hosts, is full.
     pub fn is_full(&self) -> bool {
-        matches!(self.failure, Failure::QueueFull { .. } | Failure::TableFull { .. })
+        matches!(
+            self.failure,
+            Failure::QueueFull { .. } | Failure::TableFull { .. }
+        )
     }
 
     /// The call costs more than a whole quota.
@@ -106,7 +110,10 @@ impl fmt::Display for Error {
                 write!(f, "{host} is rate limited for longer than max_pause")
             }
             Failure::Denied(Denial::GaveUp { next_scout: None }) => {
-                write!(f, "gave up on {host}, which refuses every call; reset the host to try it again")
+                write!(
+                    f,
+                    "gave up on {host}, which refuses every call; reset the host to try it again"
+                )
             }
             Failure::Denied(Denial::GaveUp { .. }) => {
                 write!(f, "gave up on {host}, which refuses every call")
@@ -118,9 +125,14 @@ impl fmt::Display for Error {
                     unit.as_str()
                 )
             }
-            Failure::WaitTooLong { .. } => write!(f, "a call to {host} would wait longer than max_wait"),
+            Failure::WaitTooLong { .. } => {
+                write!(f, "a call to {host} would wait longer than max_wait")
+            }
             Failure::QueueFull { limit } => {
-                write!(f, "{limit} calls already wait for {host}; start fewer at once or raise max_queued")
+                write!(
+                    f,
+                    "{limit} calls already wait for {host}; start fewer at once or raise max_queued"
+                )
             }
             Failure::TableFull { limit } => {
                 write!(
@@ -128,13 +140,21 @@ impl fmt::Display for Error {
                     "no room for {host}: about {limit} hosts are busy or held; call fewer hosts at once"
                 )
             }
-            Failure::NameTooLong => write!(f, "the host name that begins {host} is longer than DNS allows"),
+            Failure::NameTooLong => write!(
+                f,
+                "the host name that begins {host} is longer than DNS allows"
+            ),
             #[cfg(feature = "redis")]
             Failure::StoreUnavailable => {
-                write!(f, "the shared budget for {host} is out of reach; check Redis")
+                write!(
+                    f,
+                    "the shared budget for {host} is out of reach; check Redis"
+                )
             }
         }?;
-        self.retry_in().map_or(Ok(()), |wait| write!(f, "; try again in {:.1} s", wait.as_secs_f64()))
+        self.retry_in().map_or(Ok(()), |wait| {
+            write!(f, "; try again in {:.1} s", wait.as_secs_f64())
+        })
     }
 }
 
@@ -148,7 +168,9 @@ pub struct ConfigError {
 
 impl ConfigError {
     pub(crate) fn new(message: impl Into<String>) -> ConfigError {
-        ConfigError { message: message.into() }
+        ConfigError {
+            message: message.into(),
+        }
     }
 }
 

@@ -55,9 +55,10 @@ where
         let mut this = self.project();
         let attempts = match this.attempts {
             Some(attempts) => attempts,
-            None => this
-                .attempts
-                .insert(Attempts::new(this.layer, &this.request.as_ref().expect(FINISHED).view())?),
+            None => this.attempts.insert(Attempts::new(
+                this.layer,
+                &this.request.as_ref().expect(FINISHED).view(),
+            )?),
         };
         loop {
             if let Some(attempt) = this.attempt.as_mut().as_pin_mut() {
@@ -72,10 +73,18 @@ where
                 }
             }
             if this.response.is_some() {
-                return attempts.place.poll_recorded(cx).map(|()| Ok(this.response.take().expect(FINISHED)));
+                return attempts
+                    .place
+                    .poll_recorded(cx)
+                    .map(|()| Ok(this.response.take().expect(FINISHED)));
             }
             ready!(attempts.place.poll_turn(cx))?;
-            if this.service.poll_ready(cx).map_err(Into::into)?.is_pending() {
+            if this
+                .service
+                .poll_ready(cx)
+                .map_err(Into::into)?
+                .is_pending()
+            {
                 attempts.place.on_delay();
                 return Poll::Pending;
             }

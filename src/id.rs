@@ -6,7 +6,10 @@ use arrayvec::ArrayString;
 ///
 /// It is the same in every process and release (FNV-1a), because stores keep it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[cfg_attr(any(feature = "file", feature = "redis"), derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(
+    any(feature = "file", feature = "redis"),
+    derive(serde::Serialize, serde::Deserialize)
+)]
 pub(crate) struct Id(u32);
 
 impl Id {
@@ -35,7 +38,9 @@ impl Id {
     }
 
     pub(crate) const fn and_number(self, number: u64) -> Id {
-        let low = (self.0 ^ number as u32).wrapping_mul(Id::PRIME).rotate_left(15);
+        let low = (self.0 ^ number as u32)
+            .wrapping_mul(Id::PRIME)
+            .rotate_left(15);
         Id((low ^ (number >> 32) as u32).wrapping_mul(Id::PRIME))
     }
 
@@ -56,7 +61,10 @@ pub(crate) struct Unit {
 impl Unit {
     /// Longer names are cut for display; they still differ by their hash.
     const MAX_LEN: usize = 32;
-    pub(crate) const REQUESTS: Unit = Unit { id: Id::of("requests"), name: ArrayString::new_const() };
+    pub(crate) const REQUESTS: Unit = Unit {
+        id: Id::of("requests"),
+        name: ArrayString::new_const(),
+    };
     pub(crate) const CONCURRENT: Id = Id::of("concurrent-requests");
 
     pub(crate) fn new(name: &str) -> Unit {
@@ -85,6 +93,10 @@ impl Unit {
     }
 
     pub(crate) fn as_str(&self) -> &str {
-        if self.name.is_empty() { "requests" } else { &self.name }
+        if self.name.is_empty() {
+            "requests"
+        } else {
+            &self.name
+        }
     }
 }

@@ -33,7 +33,10 @@ pub(crate) struct Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.gate.keeper.iter().for_each(|keeper| keeper.on_stop(&self.gate));
+        self.gate
+            .keeper
+            .iter()
+            .for_each(|keeper| keeper.on_stop(&self.gate));
     }
 }
 
@@ -51,13 +54,19 @@ impl RateLimitLayer {
     /// A layer with the same state whose calls have this priority, unless they carry one.
     #[must_use]
     pub fn with_priority(&self, priority: Priority) -> RateLimitLayer {
-        RateLimitLayer { priority, ..self.clone() }
+        RateLimitLayer {
+            priority,
+            ..self.clone()
+        }
     }
 
     /// A layer with the same state whose calls have this cost, unless they carry one.
     #[must_use]
     pub fn with_cost(&self, cost: Cost) -> RateLimitLayer {
-        RateLimitLayer { cost: Some(Arc::new(cost)), ..self.clone() }
+        RateLimitLayer {
+            cost: Some(Arc::new(cost)),
+            ..self.clone()
+        }
     }
 
     /// Forgets a host's hold, budget and pace in every scope and in the store, and lets its queue go.
@@ -106,7 +115,9 @@ impl Default for RateLimitLayer {
 
 impl fmt::Debug for RateLimitLayer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RateLimitLayer").field("priority", &self.priority).finish_non_exhaustive()
+        f.debug_struct("RateLimitLayer")
+            .field("priority", &self.priority)
+            .finish_non_exhaustive()
     }
 }
 
@@ -114,6 +125,9 @@ impl<S> Layer<S> for RateLimitLayer {
     type Service = RateLimit<S>;
 
     fn layer(&self, inner: S) -> RateLimit<S> {
-        RateLimit { inner, layer: self.clone() }
+        RateLimit {
+            inner,
+            layer: self.clone(),
+        }
     }
 }

@@ -90,7 +90,13 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Compiles the snippets of the README and the manual.
-#[cfg(all(doctest, feature = "file", feature = "redis", feature = "reqwest-middleware", feature = "robots"))]
+#[cfg(all(
+    doctest,
+    feature = "file",
+    feature = "redis",
+    feature = "reqwest-middleware",
+    feature = "robots"
+))]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/crawling.md")]
 #[doc = include_str!("../docs/integrations.md")]

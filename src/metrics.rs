@@ -41,9 +41,16 @@ mod enabled {
     impl Registry {
         pub fn for_host(&self, name: &Arc<str>) -> Metrics {
             let mut labelled = lock(&self.labelled);
-            let is_labelled =
-                labelled.contains(name) || labelled.len() < MAX_LABELS && labelled.insert(name.clone());
-            let labels = [("host", if is_labelled { name.clone() } else { "other".into() })];
+            let is_labelled = labelled.contains(name)
+                || labelled.len() < MAX_LABELS && labelled.insert(name.clone());
+            let labels = [(
+                "host",
+                if is_labelled {
+                    name.clone()
+                } else {
+                    "other".into()
+                },
+            )];
             Metrics {
                 sent: counter!("tower_pace_sent_total", &labels),
                 refused: counter!("tower_pace_refused_total", &labels),

@@ -18,11 +18,18 @@ impl Middleware for RateLimitLayer {
         extensions: &mut Extensions,
         next: Next<'_>,
     ) -> Result<reqwest::Response> {
-        let mut attempts =
-            Attempts::new(self, &RequestView { extensions: Some(extensions), ..request.view() })
-                .map_err(Error::middleware)?;
+        let mut attempts = Attempts::new(
+            self,
+            &RequestView {
+                extensions: Some(extensions),
+                ..request.view()
+            },
+        )
+        .map_err(Error::middleware)?;
         loop {
-            poll_fn(|cx| attempts.place.poll_turn(cx)).await.map_err(Error::middleware)?;
+            poll_fn(|cx| attempts.place.poll_turn(cx))
+                .await
+                .map_err(Error::middleware)?;
             if !attempts.place.depart() {
                 continue;
             }

@@ -10,19 +10,28 @@ pub(crate) const MAX_LEN: usize = 260;
 /// The lower-case name without trailing dot or user info, and the port unless it is the scheme's default.
 /// With no scheme, both 80 and 443 count as defaults.
 pub(crate) fn normalize<'a>(scheme: Option<&str>, authority: &'a str) -> Cow<'a, str> {
-    let is_plain = |byte: u8| byte.is_ascii_lowercase() | byte.is_ascii_digit() | matches!(byte, b'.' | b'-');
-    if authority.bytes().fold(true, |plain, byte| plain & is_plain(byte)) {
+    let is_plain =
+        |byte: u8| byte.is_ascii_lowercase() | byte.is_ascii_digit() | matches!(byte, b'.' | b'-');
+    if authority
+        .bytes()
+        .fold(true, |plain, byte| plain & is_plain(byte))
+    {
         return Cow::Borrowed(authority.trim_end_matches('.'));
     }
-    let authority = authority.rsplit('@').next().unwrap_or(authority).trim_ascii();
+    let authority = authority
+        .rsplit('@')
+        .next()
+        .unwrap_or(authority)
+        .trim_ascii();
     let (dotted, digits) = match authority.rsplit_once(':') {
         Some((name, digits)) if digits.bytes().all(|byte| byte.is_ascii_digit()) => (name, digits),
         _ => (authority, ""),
     };
     let name = dotted.trim_end_matches('.');
     let port = digits.trim_start_matches('0');
-    let is_any =
-        |names: [&str; 2]| scheme.is_none_or(|scheme| names.iter().any(|n| n.eq_ignore_ascii_case(scheme)));
+    let is_any = |names: [&str; 2]| {
+        scheme.is_none_or(|scheme| names.iter().any(|n| n.eq_ignore_ascii_case(scheme)))
+    };
     let is_default = port.is_empty()
         || port == "80" && is_any(["http", "ws"])
         || port == "443" && is_any(["https", "wss"]);
@@ -41,7 +50,9 @@ pub(crate) fn normalize<'a>(scheme: Option<&str>, authority: &'a str) -> Cow<'a,
 /// A host as a person types it: with spaces around it, perhaps as a URL.
 pub(crate) fn from_typed(typed: &str) -> Cow<'_, str> {
     let typed = typed.trim();
-    let (scheme, rest) = typed.split_once("://").map_or((None, typed), |(scheme, rest)| (Some(scheme), rest));
+    let (scheme, rest) = typed
+        .split_once("://")
+        .map_or((None, typed), |(scheme, rest)| (Some(scheme), rest));
     normalize(scheme, rest.split(['/', '?', '#']).next().unwrap_or(rest))
 }
 
@@ -54,7 +65,10 @@ mod tests {
         for (typed, host) in [
             ("example.com", "example.com"),
             (" Example.COM. ", "example.com"),
-            ("https://user:secret@example.com:443/path?query", "example.com"),
+            (
+                "https://user:secret@example.com:443/path?query",
+                "example.com",
+            ),
             ("HTTP://example.com.:80", "example.com"),
             ("http://example.com:443", "example.com:443"),
             ("example.com:443", "example.com"),

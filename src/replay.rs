@@ -27,7 +27,11 @@ impl Replay {
     }
 
     pub(crate) fn copy<B: 'static>(&self, body: &B) -> Option<B> {
-        if let Some(copier) = self.0.iter().find_map(|copier| copier.downcast_ref::<Copier<B>>()) {
+        if let Some(copier) = self
+            .0
+            .iter()
+            .find_map(|copier| copier.downcast_ref::<Copier<B>>())
+        {
             return copier(body);
         }
         let copy = cloned::<B, Full<Bytes>>(body)
@@ -39,8 +43,11 @@ impl Replay {
             .or_else(|| cloned::<B, &'static str>(body))
             .or_else(|| copied(body, Recorded::replay));
         #[cfg(feature = "reqwest")]
-        let copy =
-            copy.or_else(|| copied(body, |body: &reqwest::Body| bytes_of(body).map(reqwest::Body::from)));
+        let copy = copy.or_else(|| {
+            copied(body, |body: &reqwest::Body| {
+                bytes_of(body).map(reqwest::Body::from)
+            })
+        });
         copy
     }
 }
@@ -56,22 +63,32 @@ fn cloned<B: 'static, Known: Clone + 'static>(body: &B) -> Option<B> {
 }
 
 /// Applies `copy` if `B` is `Known`.
-fn copied<B: 'static, Known: 'static>(body: &B, copy: impl FnOnce(&Known) -> Option<Known>) -> Option<B> {
+fn copied<B: 'static, Known: 'static>(
+    body: &B,
+    copy: impl FnOnce(&Known) -> Option<Known>,
+) -> Option<B> {
     let mut copy = copy((body as &dyn Any).downcast_ref()?);
-    (&mut copy as &mut dyn Any).downcast_mut::<Option<B>>()?.take()
+    (&mut copy as &mut dyn Any)
+        .downcast_mut::<Option<B>>()?
+        .take()
 }
 
 /// The contents of a body that is whole in memory.
 pub(crate) fn bytes_of(body: &dyn Any) -> Option<Bytes> {
     if let Some(full) = body.downcast_ref::<Full<Bytes>>() {
-        return match Pin::new(&mut full.clone()).poll_frame(&mut Context::from_waker(Waker::noop())) {
+        return match Pin::new(&mut full.clone()).poll_frame(&mut Context::from_waker(Waker::noop()))
+        {
             Poll::Ready(Some(Ok(frame))) => frame.into_data().ok(),
             _ => Some(Bytes::new()),
         };
     }
-    let slice =
-        body.downcast_ref().map(String::as_bytes).or_else(|| body.downcast_ref().map(Vec::<u8>::as_slice));
+    let slice = body
+        .downcast_ref()
+        .map(String::as_bytes)
+        .or_else(|| body.downcast_ref().map(Vec::<u8>::as_slice));
     #[cfg(feature = "reqwest")]
     let slice = slice.or_else(|| body.downcast_ref::<reqwest::Body>()?.as_bytes());
-    slice.map(Bytes::copy_from_slice).or_else(|| body.downcast_ref().cloned())
+    slice
+        .map(Bytes::copy_from_slice)
+        .or_else(|| body.downcast_ref().cloned())
 }

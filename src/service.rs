@@ -29,13 +29,19 @@ impl<S> RateLimit<S> {
     /// Gives this priority to the calls of this service that carry none. The budget stays shared.
     #[must_use]
     pub fn with_priority(self, priority: Priority) -> Self {
-        RateLimit { layer: self.layer.with_priority(priority), ..self }
+        RateLimit {
+            layer: self.layer.with_priority(priority),
+            ..self
+        }
     }
 
     /// Gives this cost to the calls of this service that carry none. The budget stays shared.
     #[must_use]
     pub fn with_cost(self, cost: Cost) -> Self {
-        RateLimit { layer: self.layer.with_cost(cost), ..self }
+        RateLimit {
+            layer: self.layer.with_cost(cost),
+            ..self
+        }
     }
 
     /// The layer that this service shares its state with.

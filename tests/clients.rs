@@ -33,7 +33,11 @@ const WINDOW: Duration = Duration::from_millis(500);
 async fn echo_after_a_refusal() -> String {
     let requests = AtomicUsize::new(0);
     support::serve(move |request| {
-        let status = if requests.fetch_add(1, Ordering::Relaxed) == 0 { 429 } else { 200 };
+        let status = if requests.fetch_add(1, Ordering::Relaxed) == 0 {
+            429
+        } else {
+            200
+        };
         ready(
             Response::builder()
                 .status(status)
@@ -67,7 +71,10 @@ async fn hyper_with_the_documented_order_of_layers() {
         .layer(DecompressionLayer::new())
         .layer(FollowRedirectLayer::new())
         .retry(OnceMore(true))
-        .layer(SetRequestHeaderLayer::overriding(header::USER_AGENT, HeaderValue::from_static("test")))
+        .layer(SetRequestHeaderLayer::overriding(
+            header::USER_AGENT,
+            HeaderValue::from_static("test"),
+        ))
         .layer(RateLimitLayer::new())
         .layer(TraceLayer::new_for_http())
         .timeout(Duration::from_secs(5))
@@ -78,7 +85,9 @@ async fn hyper_with_the_documented_order_of_layers() {
     let counter = limit.clone();
     let url = support::serve(move |request| {
         let mut zipped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        zipped.write_all(request.headers()["user-agent"].as_bytes()).unwrap();
+        zipped
+            .write_all(request.headers()["user-agent"].as_bytes())
+            .unwrap();
         let response = match request.uri().path() {
             "/old" => counter.count().status(302).header("location", "/new"),
             _ => counter.count().header("content-encoding", "gzip"),
@@ -87,23 +96,49 @@ async fn hyper_with_the_documented_order_of_layers() {
     });
     let old = format!("{}/old", url.await);
     let job = Job::run(15, 8, async || {
-        client.clone().oneshot(get(&old)).await.unwrap().collect().await.unwrap().to_bytes() == "test"
+        client
+            .clone()
+            .oneshot(get(&old))
+            .await
+            .unwrap()
+            .collect()
+            .await
+            .unwrap()
+            .to_bytes()
+            == "test"
     });
     assert_eq!((job.await.lost, limit.refused()), (0, 0));
 
-    let write = Request::post(echo_after_a_refusal().await).body(Body::from("intact")).unwrap();
-    assert_eq!(client.oneshot(write).await.unwrap().collect().await.unwrap().to_bytes(), "intact");
+    let write = Request::post(echo_after_a_refusal().await)
+        .body(Body::from("intact"))
+        .unwrap();
+    assert_eq!(
+        client
+            .oneshot(write)
+            .await
+            .unwrap()
+            .collect()
+            .await
+            .unwrap()
+            .to_bytes(),
+        "intact"
+    );
 }
 
 #[tokio::test]
 async fn hyper_retries_a_recorded_stream() {
-    let client =
-        hyper_util::client::legacy::Client::builder(hyper_util::rt::TokioExecutor::new()).build_http();
-    let chunks =
-        stream::iter(["a", "b", "c"]).map(|chunk| Ok::<_, Infallible>(Frame::data(Bytes::from(chunk))));
-    let write =
-        Request::post(echo_after_a_refusal().await).body(Recorded::new(StreamBody::new(chunks), 64)).unwrap();
-    let response = RateLimitLayer::new().layer(client).send(write).await.unwrap();
+    let client = hyper_util::client::legacy::Client::builder(hyper_util::rt::TokioExecutor::new())
+        .build_http();
+    let chunks = stream::iter(["a", "b", "c"])
+        .map(|chunk| Ok::<_, Infallible>(Frame::data(Bytes::from(chunk))));
+    let write = Request::post(echo_after_a_refusal().await)
+        .body(Recorded::new(StreamBody::new(chunks), 64))
+        .unwrap();
+    let response = RateLimitLayer::new()
+        .layer(client)
+        .send(write)
+        .await
+        .unwrap();
     assert_eq!(response.collect().await.unwrap().to_bytes(), "abc");
 }
 
@@ -122,16 +157,20 @@ async fn refusals_with_endless_bodies_do_not_drain_the_pool() {
                 .unwrap(),
         )
     });
-    let client =
-        ServiceBuilder::new().layer(RateLimitLayer::new()).concurrency_limit(1).service(support::client());
+    let client = ServiceBuilder::new()
+        .layer(RateLimitLayer::new())
+        .concurrency_limit(1)
+        .service(support::client());
     assert!(succeeds(client.send(get(&url.await))).await);
 }
 
 #[tokio::test]
 async fn a_write_whose_connection_drops_is_sent_once() {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (url, connections) =
-        (format!("http://{}", listener.local_addr().unwrap()), Arc::new(AtomicUsize::new(0)));
+    let (url, connections) = (
+        format!("http://{}", listener.local_addr().unwrap()),
+        Arc::new(AtomicUsize::new(0)),
+    );
     let count = connections.clone();
     tokio::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
@@ -140,8 +179,14 @@ async fn a_write_whose_connection_drops_is_sent_once() {
         }
     });
     let write = Request::post(url).body(Body::from("once")).unwrap();
-    let error = RateLimitLayer::new().layer(support::client()).send(write).await.unwrap_err();
-    assert!(error.is::<hyper_util::client::legacy::Error>() && connections.load(Ordering::SeqCst) == 1);
+    let error = RateLimitLayer::new()
+        .layer(support::client())
+        .send(write)
+        .await
+        .unwrap_err();
+    assert!(
+        error.is::<hyper_util::client::legacy::Error>() && connections.load(Ordering::SeqCst) == 1
+    );
 }
 
 #[cfg(feature = "reqwest")]
@@ -155,21 +200,42 @@ mod with_reqwest {
     #[tokio::test]
     async fn it_is_paced_and_a_refused_write_goes_again() {
         let (http, limit) = (plain(), Limit::new(10, WINDOW));
-        let (client, url) = (RateLimitLayer::new().layer(http.clone()), limit.serve().await);
+        let (client, url) = (
+            RateLimitLayer::new().layer(http.clone()),
+            limit.serve().await,
+        );
         let job = Job::run(30, 8, async || {
-            client.send(http.get(&url).build().unwrap()).await.unwrap().status() == 200
+            client
+                .send(http.get(&url).build().unwrap())
+                .await
+                .unwrap()
+                .status()
+                == 200
         });
         assert_eq!((job.await.lost, limit.refused()), (0, 0));
 
-        let write = http.post(echo_after_a_refusal().await).body("intact").build().unwrap();
+        let write = http
+            .post(echo_after_a_refusal().await)
+            .body("intact")
+            .build()
+            .unwrap();
         let response = client.send(write).await.unwrap();
-        assert_eq!(response.extensions().get::<tower_pace::Outcome>().unwrap().attempts(), 2);
+        assert_eq!(
+            response
+                .extensions()
+                .get::<tower_pace::Outcome>()
+                .unwrap()
+                .attempts(),
+            2
+        );
         assert_eq!(response.text().await.unwrap(), "intact");
     }
 
     #[tokio::test]
     async fn its_own_redirects_credit_the_host_that_answered_and_repeat_no_write() {
-        for (method, status, requests) in [(http::Method::POST, 429, 1), (http::Method::GET, 200, 2)] {
+        for (method, status, requests) in
+            [(http::Method::POST, 429, 1), (http::Method::GET, 200, 2)]
+        {
             let (second, seen) = (echo_after_a_refusal().await, Arc::new(AtomicUsize::new(0)));
             let (location, count) = (second.clone(), seen.clone());
             let first = support::serve(move |_| {
@@ -184,10 +250,15 @@ mod with_reqwest {
             });
             let (first, client) = (first.await, RateLimitLayer::new().layer(plain()));
             assert_eq!(
-                client.send(plain().request(method, &first).build().unwrap()).await.unwrap().status(),
+                client
+                    .send(plain().request(method, &first).build().unwrap())
+                    .await
+                    .unwrap()
+                    .status(),
                 status
             );
-            let refused = [&first, &second].map(|host| client.pacer().status(host).unwrap().refused());
+            let refused =
+                [&first, &second].map(|host| client.pacer().status(host).unwrap().refused());
             assert_eq!((refused, seen.load(Ordering::SeqCst)), ([0, 1], requests));
         }
     }
@@ -195,13 +266,23 @@ mod with_reqwest {
     #[tokio::test]
     async fn an_error_body_is_read_and_put_back() {
         let url = support::serve(|_| {
-            ready(Response::builder().status(429).body(Body::from("insufficient_quota")).unwrap())
+            ready(
+                Response::builder()
+                    .status(429)
+                    .body(Body::from("insufficient_quota"))
+                    .unwrap(),
+            )
         })
         .await;
-        let client = RateLimitLayer::new().layer(tower_pace::body::ErrorBodyLayer::openai().layer(plain()));
-        let response = client.send(plain().get(&url).build().unwrap()).await.unwrap();
+        let client =
+            RateLimitLayer::new().layer(tower_pace::body::ErrorBodyLayer::openai().layer(plain()));
+        let response = client
+            .send(plain().get(&url).build().unwrap())
+            .await
+            .unwrap();
         assert!(
-            response.url().as_str().starts_with(&url) && client.pacer().status(&url).unwrap().refused() == 0
+            response.url().as_str().starts_with(&url)
+                && client.pacer().status(&url).unwrap().refused() == 0
         );
         assert_eq!(response.text().await.unwrap(), "insufficient_quota");
     }
@@ -211,19 +292,42 @@ mod with_reqwest {
 #[tokio::test]
 async fn reqwest_middleware_shares_its_state_with_the_layer() {
     let (layer, limit) = (RateLimitLayer::new(), Limit::new(10, WINDOW));
-    let middleware =
-        reqwest_middleware::ClientBuilder::new(with_reqwest::plain()).with(layer.clone()).build();
+    let middleware = reqwest_middleware::ClientBuilder::new(with_reqwest::plain())
+        .with(layer.clone())
+        .build();
     let (service, url) = (layer.layer(support::client()), limit.serve().await);
     let jobs = tokio::join!(
-        Job::run(15, 8, async || middleware.get(&url).send().await.unwrap().status() == 200),
+        Job::run(15, 8, async || middleware
+            .get(&url)
+            .send()
+            .await
+            .unwrap()
+            .status()
+            == 200),
         Job::run(15, 8, || succeeds(service.send(get(&url)))),
     );
     assert_eq!((jobs.0.lost, jobs.1.lost, limit.refused()), (0, 0, 0));
 
-    let too_large = middleware.get(&url).with_extension(tower_pace::Cost::new("requests", 11)).send().await;
-    let Err(reqwest_middleware::Error::Middleware(error)) = too_large else { panic!("it was sent") };
-    assert!(error.downcast_ref::<tower_pace::Error>().unwrap().is_cost_too_large());
+    let too_large = middleware
+        .get(&url)
+        .with_extension(tower_pace::Cost::new("requests", 11))
+        .send()
+        .await;
+    let Err(reqwest_middleware::Error::Middleware(error)) = too_large else {
+        panic!("it was sent")
+    };
+    assert!(
+        error
+            .downcast_ref::<tower_pace::Error>()
+            .unwrap()
+            .is_cost_too_large()
+    );
 
-    let response = middleware.post(echo_after_a_refusal().await).body("intact").send().await.unwrap();
+    let response = middleware
+        .post(echo_after_a_refusal().await)
+        .body("intact")
+        .send()
+        .await
+        .unwrap();
     assert_eq!(response.text().await.unwrap(), "intact");
 }

@@ -27,7 +27,15 @@ fn read(case: &Value) -> (bool, Option<u64>, Vec<Figures>) {
     let status = StatusCode::from_u16(case["status"].as_u64().unwrap() as u16).unwrap();
     let signals = tower_pace::headers::parse(status, &headers, UNIX_EPOCH);
     let mut quotas: Vec<Figures> = (signals.quotas().iter())
-        .map(|q| (q.unit().to_owned(), q.limit(), q.remaining(), micros(q.reset_in()), micros(q.window())))
+        .map(|q| {
+            (
+                q.unit().to_owned(),
+                q.limit(),
+                q.remaining(),
+                micros(q.reset_in()),
+                micros(q.window()),
+            )
+        })
         .collect();
     quotas.sort();
     (signals.is_refusal(), micros(signals.retry_after()), quotas)
@@ -36,7 +44,10 @@ fn read(case: &Value) -> (bool, Option<u64>, Vec<Figures>) {
 fn expected(expect: &Value) -> (bool, Option<u64>, Vec<Figures>) {
     let mut quotas: Vec<Figures> = (expect["quotas"].as_array().unwrap().iter())
         .map(|q| {
-            let (reset, window) = (expected_micros(&q["reset_in"]), expected_micros(&q["window"]));
+            let (reset, window) = (
+                expected_micros(&q["reset_in"]),
+                expected_micros(&q["window"]),
+            );
             (
                 q["unit"].as_str().unwrap().to_owned(),
                 q["limit"].as_u64(),
@@ -47,20 +58,43 @@ fn expected(expect: &Value) -> (bool, Option<u64>, Vec<Figures>) {
         })
         .collect();
     quotas.sort();
-    (expect["refusal"].as_bool().unwrap(), expected_micros(&expect["retry_after"]), quotas)
+    (
+        expect["refusal"].as_bool().unwrap(),
+        expected_micros(&expect["retry_after"]),
+        quotas,
+    )
 }
 
 #[test]
 #[ignore = "needs the file that HEADER_CORPUS names"]
 fn every_recorded_response_reads_right() {
-    let corpus = std::fs::read_to_string(std::env::var("HEADER_CORPUS").expect("set HEADER_CORPUS")).unwrap();
+    let corpus =
+        std::fs::read_to_string(std::env::var("HEADER_CORPUS").expect("set HEADER_CORPUS"))
+            .unwrap();
     let lines = corpus.lines().filter(|line| !line.trim().is_empty());
-    let cases: Vec<Value> = lines.map(|line| serde_json::from_str(line).unwrap()).collect();
-    let wrong: Vec<String> = (cases.iter().filter(|case| read(case) != expected(&case["expect"])))
-        .map(|case| {
-            format!("{}: read {:?}, expected {:?}", case["name"], read(case), expected(&case["expect"]))
-        })
+    let cases: Vec<Value> = lines
+        .map(|line| serde_json::from_str(line).unwrap())
         .collect();
-    println!("{} of {} cases read right", cases.len() - wrong.len(), cases.len());
-    assert!(!cases.is_empty() && wrong.is_empty(), "{}", wrong.join("\n"));
+    let wrong: Vec<String> = (cases
+        .iter()
+        .filter(|case| read(case) != expected(&case["expect"])))
+    .map(|case| {
+        format!(
+            "{}: read {:?}, expected {:?}",
+            case["name"],
+            read(case),
+            expected(&case["expect"])
+        )
+    })
+    .collect();
+    println!(
+        "{} of {} cases read right",
+        cases.len() - wrong.len(),
+        cases.len()
+    );
+    assert!(
+        !cases.is_empty() && wrong.is_empty(),
+        "{}",
+        wrong.join("\n")
+    );
 }

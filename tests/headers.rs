@@ -12,21 +12,33 @@ const DATE: &str = "Fri, 15 Jan 2027 08:00:00 GMT";
 fn signals(status: u16, lines: &str) -> Signals {
     let mut headers = HeaderMap::new();
     for (name, value) in lines.lines().filter_map(|line| line.split_once(':')) {
-        headers.append(name.trim().parse::<HeaderName>().unwrap(), value.parse().unwrap());
+        headers.append(
+            name.trim().parse::<HeaderName>().unwrap(),
+            value.parse().unwrap(),
+        );
     }
-    headers.entry("date").or_insert(HeaderValue::from_static(DATE));
+    headers
+        .entry("date")
+        .or_insert(HeaderValue::from_static(DATE));
     parse(StatusCode::from_u16(status).unwrap(), &headers, UNIX_EPOCH)
 }
 
 /// Each quota as `unit remaining/limit reset window`, sorted.
 fn quotas(lines: &str) -> String {
     let count = |count: Option<u64>| count.map_or("-".into(), |count| count.to_string());
-    let time = |time: Option<Duration>| time.map_or("-".into(), |time| format!("{:.3}", time.as_secs_f64()));
+    let time = |time: Option<Duration>| {
+        time.map_or("-".into(), |time| format!("{:.3}", time.as_secs_f64()))
+    };
     let mut quotas: Vec<String> = (signals(200, lines).quotas().iter())
         .map(|q| {
             let (left, limit) = (count(q.remaining()), count(q.limit()));
-            format!("{} {left}/{limit} {} {}", q.unit(), time(q.reset_in()), time(q.window()))
-                .replace(".000", "")
+            format!(
+                "{} {left}/{limit} {} {}",
+                q.unit(),
+                time(q.reset_in()),
+                time(q.window())
+            )
+            .replace(".000", "")
         })
         .collect();
     quotas.sort();
@@ -37,20 +49,34 @@ fn check(table: &[(&str, &str)]) {
     for (lines, expected) in table {
         assert_eq!(quotas(lines), *expected, "for:\n{lines}");
         let reversed: Vec<&str> = lines.lines().rev().collect();
-        assert_eq!(quotas(&reversed.join("\n")), *expected, "for, in reverse order:\n{lines}");
-        assert_eq!(quotas(&lines.to_uppercase()), *expected, "for, in upper case:\n{lines}");
+        assert_eq!(
+            quotas(&reversed.join("\n")),
+            *expected,
+            "for, in reverse order:\n{lines}"
+        );
+        assert_eq!(
+            quotas(&lines.to_uppercase()),
+            *expected,
+            "for, in upper case:\n{lines}"
+        );
     }
 }
 
 #[test]
 fn every_generation_of_the_ietf_fields() {
     check(&[
-        ("RateLimit-Limit: 70, 70;w=30\nRateLimit-Remaining: 8\nRateLimit-Reset: 4", "requests 8/70 4 30"),
+        (
+            "RateLimit-Limit: 70, 70;w=30\nRateLimit-Remaining: 8\nRateLimit-Reset: 4",
+            "requests 8/70 4 30",
+        ),
         (
             "RateLimit-Limit: 70\nRateLimit-Remaining: 8\nRateLimit-Reset: 4\nRateLimit-Policy: 9;w=1, 70;w=30",
             "requests -/9 - 1; requests 8/70 4 30",
         ),
-        ("RateLimit: limit=70, remaining=8, reset=4\nRateLimit-Policy: 70;w=30", "requests 8/70 4 30"),
+        (
+            "RateLimit: limit=70, remaining=8, reset=4\nRateLimit-Policy: 70;w=30",
+            "requests 8/70 4 30",
+        ),
         ("RateLimit: limit = 70 ,reset = 4", "requests -/70 4 -"),
         (
             "RateLimit: \"a, b\"; r=8; t=4\nRateLimit-Policy: \"a, b\"; q=70; w=30; pk=:YQ==:",
@@ -60,11 +86,17 @@ fn every_generation_of_the_ietf_fields() {
             "RateLimit: \"s\";r=1;t=1\nRateLimit: \"d\";r=8;t=90\nRateLimit-Policy: \"d\";q=70;w=300,\"s\";q=2;w=1",
             "requests 1/2 1 1; requests 8/70 90 300",
         ),
-        ("RateLimit: up;r=8\nRateLimit-Policy: up;q=70;qu=\"content-bytes\"", "content-bytes 8/70 - -"),
+        (
+            "RateLimit: up;r=8\nRateLimit-Policy: up;q=70;qu=\"content-bytes\"",
+            "content-bytes 8/70 - -",
+        ),
         ("RateLimit: \"20-in-2sec\";a=8;w=4", "requests 8/- 4 -"),
         ("RateLimit: \"a\";t=4", ""),
         ("RateLimit: \"a\";r=-8;t=4", ""),
-        ("RateLimit: \"a\";r=8\nRateLimit-Policy: \"b\";\"a\";q=70", "requests 8/- - -"),
+        (
+            "RateLimit: \"a\";r=8\nRateLimit-Policy: \"b\";\"a\";q=70",
+            "requests 8/- - -",
+        ),
     ]);
 }
 
@@ -98,19 +130,46 @@ fn resets_in_every_unit() {
 #[test]
 fn names_tell_unit_window_and_owner() {
     check(&[
-        ("X-Acme-Rate-Limit-Limit: 70\nX-Acme-Rate-Limit-Used: 62", "requests 8/70 - -"),
-        ("X-RateLimit-Limit-Tokens: 70\nX-RateLimit-Remaining-Tokens: 8.9", "tokens 8/70 - -"),
-        ("acme-ratelimit-input-tokens-remaining: 8", "input-tokens 8/- - -"),
-        ("X-RateLimit-Limit-Req-5-Minute: 70\nX-RateLimit-Remaining-Req-5-Minute: 8", "requests 8/70 - 300"),
-        ("X-RateLimit-Limit-10s: 70\nX-RateLimit-Remaining-10s: 8", "requests 8/70 - 10"),
+        (
+            "X-Acme-Rate-Limit-Limit: 70\nX-Acme-Rate-Limit-Used: 62",
+            "requests 8/70 - -",
+        ),
+        (
+            "X-RateLimit-Limit-Tokens: 70\nX-RateLimit-Remaining-Tokens: 8.9",
+            "tokens 8/70 - -",
+        ),
+        (
+            "acme-ratelimit-input-tokens-remaining: 8",
+            "input-tokens 8/- - -",
+        ),
+        (
+            "X-RateLimit-Limit-Req-5-Minute: 70\nX-RateLimit-Remaining-Req-5-Minute: 8",
+            "requests 8/70 - 300",
+        ),
+        (
+            "X-RateLimit-Limit-10s: 70\nX-RateLimit-Remaining-10s: 8",
+            "requests 8/70 - 10",
+        ),
         (
             "X-RateLimit-Remaining-Month: 8\nX-RateLimit-Remaining-Day: 3",
             "requests 3/- - 86400; requests 8/- - -",
         ),
-        ("X-Acme-RateLimit-Daily: 70\nX-Acme-RateLimit-Daily-Remaining: 8", "requests 8/70 - 86400"),
-        ("X-RateLimit-Max: 70\nX-RateLimit-Interval-Milliseconds: 1500", "requests -/70 - 1.500"),
-        ("X-RateLimit-Remaining: 8\nX-RateLimit-Reset-Seconds: 4", "requests 8/- 4 -"),
-        ("X-RateLimit-Remaining: 8\nX-RateLimit-Reset-Ms: 400", "requests 8/- 0.400 -"),
+        (
+            "X-Acme-RateLimit-Daily: 70\nX-Acme-RateLimit-Daily-Remaining: 8",
+            "requests 8/70 - 86400",
+        ),
+        (
+            "X-RateLimit-Max: 70\nX-RateLimit-Interval-Milliseconds: 1500",
+            "requests -/70 - 1.500",
+        ),
+        (
+            "X-RateLimit-Remaining: 8\nX-RateLimit-Reset-Seconds: 4",
+            "requests 8/- 4 -",
+        ),
+        (
+            "X-RateLimit-Remaining: 8\nX-RateLimit-Reset-Ms: 400",
+            "requests 8/- 0.400 -",
+        ),
         (
             "X-RateLimit-Remaining: 8\nX-RateLimit-Reset: 1800000009\nX-RateLimit-Reset-After: 4",
             "requests 8/- 4 -",
@@ -119,10 +178,22 @@ fn names_tell_unit_window_and_owner() {
             "X-RateLimit-UserLimit: 70\nX-RateLimit-UserRemaining: 8\nX-RateLimit-ClientRemaining: 3",
             "requests 3/- - -; requests 8/70 - -",
         ),
-        ("X-Rate-Limit-ConcurrentLimit: 70", "concurrent-requests -/70 - -"),
-        ("X-HourLimit-Remaining: 8\nX-AppMinLimit-Remaining: 3", "requests 3/- - 60; requests 8/- - 3600"),
-        ("X-Page-Limit: 50\nX-RateLimit-Cost: 3\nX-RateLimit-Scope: user\nX-RateLimit-Global: true", ""),
-        ("Beta-RateLimit: \"a\";r=8\nX-Beta-RateLimit-Remaining: 8", ""),
+        (
+            "X-Rate-Limit-ConcurrentLimit: 70",
+            "concurrent-requests -/70 - -",
+        ),
+        (
+            "X-HourLimit-Remaining: 8\nX-AppMinLimit-Remaining: 3",
+            "requests 3/- - 60; requests 8/- - 3600",
+        ),
+        (
+            "X-Page-Limit: 50\nX-RateLimit-Cost: 3\nX-RateLimit-Scope: user\nX-RateLimit-Global: true",
+            "",
+        ),
+        (
+            "Beta-RateLimit: \"a\";r=8\nX-Beta-RateLimit-Remaining: 8",
+            "",
+        ),
     ]);
 }
 
@@ -130,19 +201,46 @@ fn names_tell_unit_window_and_owner() {
 fn values_in_every_shape() {
     check(&[
         ("X-Shop-Api-Call-Limit: 62/70", "requests 8/70 - -"),
-        ("X-RateLimit-Limit: 70,900\nX-RateLimit-Usage: 75, 100", "requests 0/70 - -; requests 800/900 - -"),
+        (
+            "X-RateLimit-Limit: 70,900\nX-RateLimit-Usage: 75, 100",
+            "requests 0/70 - -; requests 800/900 - -",
+        ),
         (
             "X-App-Rate-Limit: 9:1,70:30\nX-App-Rate-Limit-Count: 1:1,62:30",
             "requests 8/70 - 30; requests 8/9 - 1",
         ),
-        ("RateLimit-Limit: 70;w=30\nRateLimit-Remaining: 8;w=30", "requests 8/70 - 30"),
-        ("Acme-RateLimit-Exports: total=70; remaining=8; resets=4", "requests 8/70 4 -"),
-        ("X-Rate-Limit: user-hour-lim:70;user-hour-rem:8;", "requests 8/70 - 3600"),
-        ("X-RateLimit-Limit: 70\nX-RateLimit-Remaining: -2", "requests 0/70 - -"),
-        ("X-RateLimit-Limit: -1\nX-RateLimit-Remaining: -1\nX-RateLimit-Reset: 0", ""),
-        ("X-RateLimit-Limit: 2, 0\nX-RateLimit-Remaining: 1, 0", "requests 1/2 - -"),
-        ("X-RateLimit-Limit: NaN\nX-RateLimit-Remaining: inf\nX-RateLimit-Reset: 99999999999999999999", ""),
-        ("X-RateLimit-Limit:\nX-RateLimit-Remaining: 8", "requests 8/- - -"),
+        (
+            "RateLimit-Limit: 70;w=30\nRateLimit-Remaining: 8;w=30",
+            "requests 8/70 - 30",
+        ),
+        (
+            "Acme-RateLimit-Exports: total=70; remaining=8; resets=4",
+            "requests 8/70 4 -",
+        ),
+        (
+            "X-Rate-Limit: user-hour-lim:70;user-hour-rem:8;",
+            "requests 8/70 - 3600",
+        ),
+        (
+            "X-RateLimit-Limit: 70\nX-RateLimit-Remaining: -2",
+            "requests 0/70 - -",
+        ),
+        (
+            "X-RateLimit-Limit: -1\nX-RateLimit-Remaining: -1\nX-RateLimit-Reset: 0",
+            "",
+        ),
+        (
+            "X-RateLimit-Limit: 2, 0\nX-RateLimit-Remaining: 1, 0",
+            "requests 1/2 - -",
+        ),
+        (
+            "X-RateLimit-Limit: NaN\nX-RateLimit-Remaining: inf\nX-RateLimit-Reset: 99999999999999999999",
+            "",
+        ),
+        (
+            "X-RateLimit-Limit:\nX-RateLimit-Remaining: 8",
+            "requests 8/- - -",
+        ),
         ("Age: 3\nX-RateLimit-Remaining: 8", ""),
         ("Age: 0\nX-RateLimit-Remaining: 8", "requests 8/- - -"),
     ]);
@@ -153,7 +251,10 @@ fn mirrored_spellings_merge_and_different_quotas_do_not() {
     let trio = "RateLimit-Limit: 70\nRateLimit-Remaining: 8\nRateLimit-Reset: 4\n";
     check(&[
         (&format!("{trio}{trio}"), "requests 8/70 4 -"),
-        (&format!("{trio}X-RateLimit-Limit: 70\nX-RateLimit-Reset: 1800000005"), "requests 8/70 4 -"),
+        (
+            &format!("{trio}X-RateLimit-Limit: 70\nX-RateLimit-Reset: 1800000005"),
+            "requests 8/70 4 -",
+        ),
         (
             &format!("{trio}X-RateLimit-Limit-Minute: 70\nX-RateLimit-Remaining-Minute: 8"),
             "requests 8/70 4 60",
@@ -204,9 +305,18 @@ fn the_local_clock_is_used_only_without_a_date() {
     let mut headers = HeaderMap::new();
     headers.insert("retry-after", HeaderValue::from_static(DATE));
     let now = UNIX_EPOCH + Duration::from_secs(1_799_999_993);
-    assert_eq!(parse(StatusCode::OK, &headers, now).retry_after(), Some(Duration::from_secs(7)));
-    headers.insert("date", HeaderValue::from_static("Fri, 15 Jan 2027 07:59:00 UTC"));
-    assert_eq!(parse(StatusCode::OK, &headers, now).retry_after(), Some(Duration::from_secs(60)));
+    assert_eq!(
+        parse(StatusCode::OK, &headers, now).retry_after(),
+        Some(Duration::from_secs(7))
+    );
+    headers.insert(
+        "date",
+        HeaderValue::from_static("Fri, 15 Jan 2027 07:59:00 UTC"),
+    );
+    assert_eq!(
+        parse(StatusCode::OK, &headers, now).retry_after(),
+        Some(Duration::from_secs(60))
+    );
 }
 
 #[test]
@@ -221,13 +331,27 @@ fn which_responses_are_refusals() {
         (500, "Retry-After: 1", false),
         (200, "Retry-After: 1\nX-RateLimit-Remaining: 0", false),
     ] {
-        assert_eq!(signals(status, lines).is_refusal(), refusal, "for {status} {lines}");
+        assert_eq!(
+            signals(status, lines).is_refusal(),
+            refusal,
+            "for {status} {lines}"
+        );
     }
 }
 
 #[test]
 fn values_and_lists_are_bounded() {
-    let list = |count: u32| (1..=count).map(|limit| limit.to_string()).collect::<Vec<_>>().join(",");
-    assert_eq!(signals(200, &format!("X-RateLimit-Limit: {}", list(100))).quotas().len(), 16);
+    let list = |count: u32| {
+        (1..=count)
+            .map(|limit| limit.to_string())
+            .collect::<Vec<_>>()
+            .join(",")
+    };
+    assert_eq!(
+        signals(200, &format!("X-RateLimit-Limit: {}", list(100)))
+            .quotas()
+            .len(),
+        16
+    );
     assert_eq!(quotas(&format!("X-RateLimit-Limit: {}", list(1000))), "");
 }

@@ -7,7 +7,11 @@ use sim::{Client, Scenario, Summary, grids};
 
 /// Every `step`th job, leaving out the largest.
 fn sample(grid: Vec<Scenario>, step: usize) -> Summary {
-    let grid: Vec<_> = grid.into_iter().filter(|job| job.calls <= 3_000).step_by(step).collect();
+    let grid: Vec<_> = grid
+        .into_iter()
+        .filter(|job| job.calls <= 3_000)
+        .step_by(step)
+        .collect();
     let [summary] = Summary::of(&grid, [Client::Paced]);
     assert_eq!(summary.lost, 0);
     summary
@@ -16,7 +20,10 @@ fn sample(grid: Vec<Scenario>, step: usize) -> Summary {
 #[track_caller]
 fn assert_reaches(summary: &Summary, refused_percent: f64, median: f64) {
     let figures = (summary.refused_percent(), summary.median());
-    assert!(figures.0 <= refused_percent && figures.1 <= median, "refused % and median time: {figures:?}");
+    assert!(
+        figures.0 <= refused_percent && figures.1 <= median,
+        "refused % and median time: {figures:?}"
+    );
 }
 
 #[test]
@@ -37,7 +44,10 @@ fn harder_servers_refuse_little() {
 #[test]
 fn a_token_quota_is_spent_without_a_refusal() {
     let summary = sample(grids::tokens(), 1);
-    assert!(summary.refused == 0 && summary.worst() <= 1.08, "{summary:?}");
+    assert!(
+        summary.refused == 0 && summary.worst() <= 1.08,
+        "{summary:?}"
+    );
 }
 
 #[test]
@@ -45,7 +55,12 @@ fn an_unstated_limit_is_discovered() {
     let summary = sample(grids::unstated(), 23);
     assert_reaches(&summary, 1.0, 1.1);
     assert!(summary.worst() <= 1.35);
-    assert!(sample(grids::first_burst(), 7).jobs.iter().all(|(_, refused, _)| *refused < 80));
+    assert!(
+        sample(grids::first_burst(), 7)
+            .jobs
+            .iter()
+            .all(|(_, refused, _)| *refused < 80)
+    );
 }
 
 #[test]

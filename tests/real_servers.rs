@@ -25,18 +25,24 @@ const SERVERS: &[(&str, &str, u64)] = &[
 #[tokio::test]
 #[ignore = "needs the servers that tests/servers/run starts"]
 async fn no_call_is_lost_and_few_are_refused() {
-    let jobs = SERVERS.iter().zip(0..).map(async |(&(server, path, allowed), turn)| {
-        // The jobs share a thread, so first bursts at one moment would slow each other's answers.
-        tokio::time::sleep(std::time::Duration::from_millis(430) * turn).await;
-        let base = std::env::var(server).expect("run this through tests/servers/run");
-        let (url, client) = (
-            format!("{base}{path}?key={}", fastrand::u64(..)),
-            RateLimitLayer::new().layer(support::client()),
-        );
-        let job = Job::run(150, 32, || succeeds(client.send(get(&url)))).await;
-        let refused = client.pacer().status(&base).unwrap().refused();
-        println!("{server} {path}: {refused} refused, {job}");
-        job.lost == 0 && refused <= allowed
-    });
-    assert_eq!(futures_util::future::join_all(jobs).await, [true; SERVERS.len()]);
+    let jobs = SERVERS
+        .iter()
+        .zip(0..)
+        .map(async |(&(server, path, allowed), turn)| {
+            // The jobs share a thread, so first bursts at one moment would slow each other's answers.
+            tokio::time::sleep(std::time::Duration::from_millis(430) * turn).await;
+            let base = std::env::var(server).expect("run this through tests/servers/run");
+            let (url, client) = (
+                format!("{base}{path}?key={}", fastrand::u64(..)),
+                RateLimitLayer::new().layer(support::client()),
+            );
+            let job = Job::run(150, 32, || succeeds(client.send(get(&url)))).await;
+            let refused = client.pacer().status(&base).unwrap().refused();
+            println!("{server} {path}: {refused} refused, {job}");
+            job.lost == 0 && refused <= allowed
+        });
+    assert_eq!(
+        futures_util::future::join_all(jobs).await,
+        [true; SERVERS.len()]
+    );
 }

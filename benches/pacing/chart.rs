@@ -19,12 +19,22 @@ pub fn draw() -> String {
         ..grids::stated()[0]
     };
     let runs = [
-        ("Only honouring Retry-After", job.run(Client::RetryAfterOnly)),
+        (
+            "Only honouring Retry-After",
+            job.run(Client::RetryAfterOnly),
+        ),
         ("With tower-pace", job.run(Client::Paced)),
     ];
-    let seconds = runs.iter().map(|(_, run)| run.time.as_secs().next_multiple_of(20)).max().unwrap_or(20);
-    let top =
-        runs.iter().flat_map(|(_, run)| [true, false].map(|kind| times(run, kind).len())).max().unwrap_or(0);
+    let seconds = runs
+        .iter()
+        .map(|(_, run)| run.time.as_secs().next_multiple_of(20))
+        .max()
+        .unwrap_or(20);
+    let top = runs
+        .iter()
+        .flat_map(|(_, run)| [true, false].map(|kind| times(run, kind).len()))
+        .max()
+        .unwrap_or(0);
     let mut svg = String::from(
         "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 800 310' font-family='sans-serif' font-size='12' fill='#333'>\n\
          <rect width='800' height='310' fill='#fff'/>\n\
@@ -32,14 +42,24 @@ pub fn draw() -> String {
          200 calls from 64 callers, against a simulated limit of 20 per 10 s</text>\n",
     );
     for (at, (title, run)) in runs.iter().enumerate() {
-        panel(&mut svg, 50 + 390 * at, title, run, (seconds, top.next_multiple_of(100)))
-            .expect("writing to a string");
+        panel(
+            &mut svg,
+            50 + 390 * at,
+            title,
+            run,
+            (seconds, top.next_multiple_of(100)),
+        )
+        .expect("writing to a string");
     }
     svg + "</svg>\n"
 }
 
 fn times(run: &Run, accepted: bool) -> Vec<f64> {
-    run.seen.iter().filter(|(_, kind)| *kind == accepted).map(|(time, _)| *time).collect()
+    run.seen
+        .iter()
+        .filter(|(_, kind)| *kind == accepted)
+        .map(|(time, _)| *time)
+        .collect()
 }
 
 fn panel(
@@ -81,7 +101,11 @@ fn panel(
         )?;
     }
     for (accepted, colour) in [(false, REFUSED), (true, ACCEPTED)] {
-        write!(svg, "<path fill='none' stroke='{colour}' stroke-width='2' d='M0 {}", PANEL.1)?;
+        write!(
+            svg,
+            "<path fill='none' stroke='{colour}' stroke-width='2' d='M0 {}",
+            PANEL.1
+        )?;
         for (before, time) in times(run, accepted).into_iter().enumerate() {
             write!(svg, "H{:.1}V{:.1}", x(time), y(before + 1))?;
         }

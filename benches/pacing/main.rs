@@ -31,13 +31,22 @@ const GRIDS: &[Grid] = &[
 ];
 
 fn main() -> std::io::Result<()> {
-    let only = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
+    let only = std::env::args()
+        .skip(1)
+        .find(|argument| !argument.starts_with('-'));
     if only.as_deref() == Some("chart") {
-        return std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/pacing.svg"), chart::draw());
+        return std::fs::write(
+            concat!(env!("CARGO_MANIFEST_DIR"), "/docs/pacing.svg"),
+            chart::draw(),
+        );
     }
-    println!("| Grid | Client | Jobs | Calls | Refused | Most in a job | Lost | Median time | Worst time |");
+    println!(
+        "| Grid | Client | Jobs | Calls | Refused | Most in a job | Lost | Median time | Worst time |"
+    );
     println!("|-|-|-:|-:|-:|-:|-:|-:|-:|");
-    for (name, grid) in GRIDS.iter().filter(|(name, _)| only.as_ref().is_none_or(|only| name.contains(only)))
+    for (name, grid) in GRIDS
+        .iter()
+        .filter(|(name, _)| only.as_ref().is_none_or(|only| name.contains(only)))
     {
         if only.is_some() {
             let [paced] = Summary::of(&grid(), [Client::Paced]);
@@ -53,8 +62,17 @@ fn main() -> std::io::Result<()> {
 }
 
 fn print_row(grid: &str, client: &str, summary: &Summary) {
-    let Summary { calls, refused, lost, jobs } = summary;
-    let most = jobs.iter().map(|(_, refused, _)| *refused).max().unwrap_or(0);
+    let Summary {
+        calls,
+        refused,
+        lost,
+        jobs,
+    } = summary;
+    let most = jobs
+        .iter()
+        .map(|(_, refused, _)| *refused)
+        .max()
+        .unwrap_or(0);
     let (share, median, worst) = (summary.refused_percent(), summary.median(), summary.worst());
     println!(
         "| {grid} | {client} | {} | {calls} | {refused} ({share:.2}%) | {most} | {lost} | {median:.3} | {worst:.3} |",
@@ -65,18 +83,36 @@ fn print_row(grid: &str, client: &str, summary: &Summary) {
 fn print_worst(Summary { mut jobs, .. }: Summary) {
     let print = |jobs: &[(f64, u64, Scenario)]| {
         for (time, refused, job) in jobs.iter().rev().take(3) {
-            let Scenario { algorithm, dialect, limit, window, callers, answers, seed, .. } = job;
+            let Scenario {
+                algorithm,
+                dialect,
+                limit,
+                window,
+                callers,
+                answers,
+                seed,
+                ..
+            } = job;
             println!(
                 "  time {time:.3}, {refused} refused: {algorithm:?} {dialect:?} {limit}/{window:?}, {callers} callers, {answers:?}, seed {seed}"
             );
         }
     };
-    let limits: BTreeSet<_> = jobs.iter().map(|(.., job)| (job.limit, job.window)).collect();
+    let limits: BTreeSet<_> = jobs
+        .iter()
+        .map(|(.., job)| (job.limit, job.window))
+        .collect();
     for (limit, window) in limits {
-        let own: Vec<_> =
-            jobs.iter().copied().filter(|(.., job)| (job.limit, job.window) == (limit, window)).collect();
+        let own: Vec<_> = jobs
+            .iter()
+            .copied()
+            .filter(|(.., job)| (job.limit, job.window) == (limit, window))
+            .collect();
         let slow = own.iter().filter(|(time, ..)| *time > 1.12).count();
-        println!("{limit} per {window:?}: {slow} of {} jobs over 1.12", own.len());
+        println!(
+            "{limit} per {window:?}: {slow} of {} jobs over 1.12",
+            own.len()
+        );
         print(&own);
     }
     jobs.retain(|(_, refused, _)| *refused > 0);

@@ -16,8 +16,14 @@ pub async fn serve() -> Vec<Uri> {
 
     let has_rules = support::serve(|request| {
         let (response, text) = match request.uri().path() {
-            "/robots.txt" => (Response::builder(), "User-agent: *\nDisallow: /private\nCrawl-delay: 1\n"),
-            "/old" => (Response::builder().status(301).header("location", "/new"), ""),
+            "/robots.txt" => (
+                Response::builder(),
+                "User-agent: *\nDisallow: /private\nCrawl-delay: 1\n",
+            ),
+            "/old" => (
+                Response::builder().status(301).header("location", "/new"),
+                "",
+            ),
             "/missing" => (Response::builder().status(404), ""),
             "/broken" => (Response::builder().status(500), ""),
             _ => (Response::builder(), "a page"),
@@ -40,8 +46,9 @@ pub async fn serve() -> Vec<Uri> {
     .await;
 
     let urls = (1..=12).map(|page| format!("{states_a_budget}/{page}"));
-    let urls = urls
-        .chain(["", "old", "private/notes", "missing", "broken"].map(|page| format!("{has_rules}/{page}")));
+    let urls = urls.chain(
+        ["", "old", "private/notes", "missing", "broken"].map(|page| format!("{has_rules}/{page}")),
+    );
     urls.chain((1..=4).map(|page| format!("{refuses}/{page}")))
         .map(|url| url.parse().expect("a valid URL"))
         .collect()

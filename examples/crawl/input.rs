@@ -27,20 +27,26 @@ impl Options {
             env!("CARGO_PKG_VERSION"),
             " (example crawler of the tower-pace crate)"
         );
-        let mut options = Options { urls: Vec::new(), state: None, agent: agent.into() };
+        let mut options = Options {
+            urls: Vec::new(),
+            state: None,
+            agent: agent.into(),
+        };
         while let Some(argument) = arguments.next() {
             let mut value = || arguments.next().ok_or(format!("{argument} needs a value"));
             match argument.as_str() {
                 "-h" | "--help" => return Ok(None),
                 "--state" => options.state = Some(value()?.into()),
                 "--agent" => options.agent = value()?,
-                flag if flag.starts_with('-') => return Err(format!("unknown option {flag:?}; try --help")),
-                path if is_file(path) => {
-                    options.urls.extend(read_list(path).map_err(|error| format!("{path:?}: {error}"))?)
+                flag if flag.starts_with('-') => {
+                    return Err(format!("unknown option {flag:?}; try --help"));
                 }
-                text => options.urls.push(
-                    url(text).map_err(|error| format!("an argument is neither a file nor a URL: {error}"))?,
-                ),
+                path if is_file(path) => options
+                    .urls
+                    .extend(read_list(path).map_err(|error| format!("{path:?}: {error}"))?),
+                text => options.urls.push(url(text).map_err(|error| {
+                    format!("an argument is neither a file nor a URL: {error}")
+                })?),
             }
         }
         let mut seen = HashSet::new();
@@ -64,19 +70,31 @@ fn read_list(path: &str) -> Result<Vec<Uri>, String> {
     if text.len() as u64 > MAX_FILE_BYTES {
         return Err("it is over 256 MiB".into());
     }
-    let lines =
-        text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')).map(str::trim).zip(1..);
+    let lines = text
+        .trim_start_matches('\u{feff}')
+        .lines()
+        .flat_map(|line| line.split('\r'))
+        .map(str::trim)
+        .zip(1..);
     let entries = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
     let urls: Vec<Uri> = entries
         .map(|(line, number)| url(line).map_err(|error| format!("line {number}: {error}")))
         .collect::<Result<_, _>>()?;
-    if urls.is_empty() { Err("it has no URL".into()) } else { Ok(urls) }
+    if urls.is_empty() {
+        Err("it has no URL".into())
+    } else {
+        Ok(urls)
+    }
 }
 
 fn url(text: &str) -> Result<Uri, String> {
     let text = text.trim();
-    let mut url = Url::parse(&if text.contains("://") { text.into() } else { format!("https://{text}") })
-        .map_err(|error| error.to_string())?;
+    let mut url = Url::parse(&if text.contains("://") {
+        text.into()
+    } else {
+        format!("https://{text}")
+    })
+    .map_err(|error| error.to_string())?;
     if !matches!(url.scheme(), "http" | "https") {
         return Err("only http and https are fetched".into());
     }
@@ -84,5 +102,7 @@ fn url(text: &str) -> Result<Uri, String> {
         return Err("a user name or password in a URL is not sent; remove it".into());
     }
     url.set_fragment(None);
-    url.as_str().parse().map_err(|error: http::uri::InvalidUri| error.to_string())
+    url.as_str()
+        .parse()
+        .map_err(|error: http::uri::InvalidUri| error.to_string())
 }

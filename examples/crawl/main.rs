@@ -52,7 +52,9 @@ async fn run() -> Result<ExitCode, BoxError> {
     let (is_demo, scratch) = (options.urls.is_empty(), tempfile::tempdir()?);
     if is_demo {
         options.urls = demo::serve().await;
-        options.state.get_or_insert(scratch.path().join("state.json"));
+        options
+            .state
+            .get_or_insert(scratch.path().join("state.json"));
     }
     let store = FileStore::open(options.state.unwrap_or("crawl-state.json".into()))?;
     let pace = RateLimitLayer::builder()
@@ -69,14 +71,20 @@ async fn run() -> Result<ExitCode, BoxError> {
     let client = ServiceBuilder::new()
         .layer(FollowRedirectLayer::new())
         .layer(RobotsLayer::new(&pace, &options.agent)?)
-        .layer(SetRequestHeaderLayer::overriding(USER_AGENT, HeaderValue::from_str(&options.agent)?))
+        .layer(SetRequestHeaderLayer::overriding(
+            USER_AGENT,
+            HeaderValue::from_str(&options.agent)?,
+        ))
         .layer(pace.clone())
         .timeout(TIMEOUT)
         .service(Client::builder(TokioExecutor::new()).build::<_, support::Body>(https));
 
     let report = Report::new(options.urls, pace.clone());
     let fetch = async |url: &Uri| -> Result<Fate, BoxError> {
-        let response = client.clone().oneshot(Request::get(url).body(support::Body::default())?).await?;
+        let response = client
+            .clone()
+            .oneshot(Request::get(url).body(support::Body::default())?)
+            .await?;
         let fate = Fate::of_response(&response);
         if fate == Fate::Fetched {
             tokio::time::timeout(TIMEOUT, drain(response.into_body())).await??;
@@ -85,7 +93,11 @@ async fn run() -> Result<ExitCode, BoxError> {
     };
     let crawl = stream::iter(report.hosts()).for_each_concurrent(HOSTS_AT_ONCE, |pages| {
         stream::iter(pages).for_each_concurrent(CALLS_A_HOST, async |page| {
-            page.settle(fetch(&page.url).await.unwrap_or_else(|error| Fate::of_error(&*error)));
+            page.settle(
+                fetch(&page.url)
+                    .await
+                    .unwrap_or_else(|error| Fate::of_error(&*error)),
+            );
         })
     });
     tokio::select! {
@@ -95,7 +107,11 @@ async fn run() -> Result<ExitCode, BoxError> {
     }
     let all_fetched = report.print()?;
     pace.flush().await?;
-    Ok(if all_fetched || is_demo { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if all_fetched || is_demo {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 /// A real crawler would parse or store the page here.

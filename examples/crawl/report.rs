@@ -12,7 +12,14 @@ use http::{Response, StatusCode, Uri};
 use tower_pace::{Outcome, RateLimitLayer, robots::RobotsError};
 
 const MAX_PROGRESS_LINES: usize = 20;
-const LABELS: [&str; 6] = ["fetched", "rate limited", "not found", "disallowed", "failed", "not tried"];
+const LABELS: [&str; 6] = [
+    "fetched",
+    "rate limited",
+    "not found",
+    "disallowed",
+    "failed",
+    "not tried",
+];
 
 #[derive(Debug, PartialEq)]
 pub enum Fate {
@@ -26,8 +33,14 @@ pub enum Fate {
 impl Fate {
     pub fn of_response<B>(response: &Response<B>) -> Fate {
         let status = response.status();
-        match response.extensions().get::<Outcome>().filter(|outcome| outcome.is_rate_limited()) {
-            Some(outcome) => Fate::RateLimited(format!("{status} on attempt {}", outcome.attempts())),
+        match response
+            .extensions()
+            .get::<Outcome>()
+            .filter(|outcome| outcome.is_rate_limited())
+        {
+            Some(outcome) => {
+                Fate::RateLimited(format!("{status} on attempt {}", outcome.attempts()))
+            }
             None if status.is_success() => Fate::Fetched,
             None if matches!(status, StatusCode::NOT_FOUND | StatusCode::GONE) => Fate::NotFound,
             None => Fate::Failed(status.to_string()),
@@ -35,8 +48,12 @@ impl Fate {
     }
 
     pub fn of_error(error: &(dyn Error + 'static)) -> Fate {
-        let causes = std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string);
-        match (error.downcast_ref::<RobotsError>(), tower_pace::Error::find(error)) {
+        let causes =
+            std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string);
+        match (
+            error.downcast_ref::<RobotsError>(),
+            tower_pace::Error::find(error),
+        ) {
             (Some(robots), _) if robots.is_disallowed() => Fate::Disallowed,
             (_, Some(limited)) => Fate::RateLimited(limited.to_string()),
             (Some(robots), _) if robots.is_rate_limited() => {
@@ -80,7 +97,10 @@ impl Report {
         let mut hosts = BTreeMap::<_, Vec<_>>::new();
         for url in urls {
             let host = url.authority().map(ToString::to_string).unwrap_or_default();
-            hosts.entry(host).or_default().push(Page { url, fate: OnceCell::new() });
+            hosts.entry(host).or_default().push(Page {
+                url,
+                fate: OnceCell::new(),
+            });
         }
         Report { hosts, pace }
     }
@@ -101,7 +121,11 @@ impl Report {
                 .filter_map(|(host, pages)| self.progress(host, pages))
                 .take(MAX_PROGRESS_LINES)
                 .collect();
-            let erase = if is_terminal && drawn > 0 { format!("\x1b[{drawn}A\x1b[J") } else { String::new() };
+            let erase = if is_terminal && drawn > 0 {
+                format!("\x1b[{drawn}A\x1b[J")
+            } else {
+                String::new()
+            };
             write!(io::stderr(), "{erase}{}", lines.concat())?;
             drawn = lines.len();
         }
@@ -109,13 +133,22 @@ impl Report {
 
     fn progress(&self, host: &str, pages: &[Page]) -> Option<String> {
         let status = self.pace.status(host)?;
-        let done = pages.iter().filter(|page| page.fate.get().is_some()).count();
-        let pace = status.pace().map_or("by its budget".into(), |gap| format!("{:.1} s", gap.as_secs_f64()));
-        let held = status
-            .held_for()
-            .map_or(String::new(), |left| format!(", held for {:.0} s", left.as_secs_f64().ceil()));
-        (done < pages.len())
-            .then(|| format!("{host:<28.28} {done}/{} done, pace {pace}{held}\n", pages.len()))
+        let done = pages
+            .iter()
+            .filter(|page| page.fate.get().is_some())
+            .count();
+        let pace = status.pace().map_or("by its budget".into(), |gap| {
+            format!("{:.1} s", gap.as_secs_f64())
+        });
+        let held = status.held_for().map_or(String::new(), |left| {
+            format!(", held for {:.0} s", left.as_secs_f64().ceil())
+        });
+        (done < pages.len()).then(|| {
+            format!(
+                "{host:<28.28} {done}/{} done, pace {pace}{held}\n",
+                pages.len()
+            )
+        })
     }
 
     /// Returns whether every page was fetched.
@@ -131,11 +164,17 @@ impl Report {
             };
             writeln!(out, "{:<13}{}{why}", LABELS[label], page.url)?;
         }
-        let shown = counts.iter().zip(LABELS).filter(|(count, label)| **count > 0 || *label != "not tried");
+        let shown = counts
+            .iter()
+            .zip(LABELS)
+            .filter(|(count, label)| **count > 0 || *label != "not tried");
         writeln!(
             out,
             "\n{}",
-            shown.map(|(count, label)| format!("{count} {label}")).collect::<Vec<_>>().join(", ")
+            shown
+                .map(|(count, label)| format!("{count} {label}"))
+                .collect::<Vec<_>>()
+                .join(", ")
         )?;
         Ok(counts[1..].iter().all(|count| *count == 0))
     }

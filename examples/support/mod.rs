@@ -27,7 +27,9 @@ pub fn client() -> Client<HttpConnector, Body> {
 }
 
 pub fn get(url: &str) -> Request<Body> {
-    Request::get(url).body(Body::default()).expect("a valid URL")
+    Request::get(url)
+        .body(Body::default())
+        .expect("a valid URL")
 }
 
 /// Serves HTTP/1 and HTTP/2 until the runtime ends. Returns the server's URL.
@@ -36,9 +38,13 @@ where
     F: Future<Output = Response<B>> + Send,
     B: hyper::body::Body<Data = Bytes, Error = Infallible> + Send + 'static,
 {
-    let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port on loopback");
-    let (url, answer) =
-        (format!("http://{}", listener.local_addr().expect("a bound socket")), Arc::new(answer));
+    let listener = TcpListener::bind("127.0.0.1:0")
+        .await
+        .expect("a free port on loopback");
+    let (url, answer) = (
+        format!("http://{}", listener.local_addr().expect("a bound socket")),
+        Arc::new(answer),
+    );
     let service = hyper::service::service_fn(move |request: Request<Incoming>| {
         let answer = answer.clone();
         async move {
@@ -51,7 +57,9 @@ where
         while let Ok((socket, _)) = listener.accept().await {
             let (service, _unbuffered) = (service.clone(), socket.set_nodelay(true));
             tokio::spawn(async move {
-                auto::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(socket), service).await
+                auto::Builder::new(TokioExecutor::new())
+                    .serve_connection(TokioIo::new(socket), service)
+                    .await
             });
         }
     });
@@ -68,7 +76,11 @@ pub struct Limit {
 
 impl Limit {
     pub fn new(calls: u32, per: Duration) -> Arc<Limit> {
-        Arc::new(Limit { calls, per, state: Mutex::new((Instant::now(), 0, 0)) })
+        Arc::new(Limit {
+            calls,
+            per,
+            state: Mutex::new((Instant::now(), 0, 0)),
+        })
     }
 
     /// Counts a call, and starts its response: a 200 or a 429, with the headers that state the limit.
@@ -83,9 +95,13 @@ impl Limit {
             Response::builder()
         } else {
             *refused += 1;
-            Response::builder().status(StatusCode::TOO_MANY_REQUESTS).header("retry-after", reset)
+            Response::builder()
+                .status(StatusCode::TOO_MANY_REQUESTS)
+                .header("retry-after", reset)
         };
-        let response = response.header("x-ratelimit-limit", self.calls).header("x-ratelimit-reset", reset);
+        let response = response
+            .header("x-ratelimit-limit", self.calls)
+            .header("x-ratelimit-reset", reset);
         response.header("x-ratelimit-remaining", self.calls - *used)
     }
 
@@ -96,7 +112,10 @@ impl Limit {
     /// Serves empty responses under this limit. Returns the server's URL.
     pub async fn serve(self: &Arc<Self>) -> String {
         let limit = self.clone();
-        serve(move |_| std::future::ready(limit.count().body(Body::default()).expect("valid headers"))).await
+        serve(move |_| {
+            std::future::ready(limit.count().body(Body::default()).expect("valid headers"))
+        })
+        .await
     }
 }
 
@@ -109,23 +128,44 @@ pub struct Job {
 
 impl Job {
     /// Makes `calls` calls, `callers` at a time. Each tells whether it succeeded.
-    pub async fn run<F: Future<Output = bool>>(calls: usize, callers: usize, call: impl Fn() -> F) -> Job {
+    pub async fn run<F: Future<Output = bool>>(
+        calls: usize,
+        callers: usize,
+        call: impl Fn() -> F,
+    ) -> Job {
         let start = Instant::now();
-        let results: Vec<bool> =
-            stream::iter(0..calls).map(|_| call()).buffer_unordered(callers).collect().await;
+        let results: Vec<bool> = stream::iter(0..calls)
+            .map(|_| call())
+            .buffer_unordered(callers)
+            .collect()
+            .await;
         let done = results.into_iter().filter(|succeeded| *succeeded).count();
-        Job { done, lost: calls - done, time: start.elapsed() }
+        Job {
+            done,
+            lost: calls - done,
+            time: start.elapsed(),
+        }
     }
 }
 
 impl fmt::Display for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} done, {} lost, in {:.1} s", self.done, self.lost, self.time.as_secs_f64())
+        write!(
+            f,
+            "{} done, {} lost, in {:.1} s",
+            self.done,
+            self.lost,
+            self.time.as_secs_f64()
+        )
     }
 }
 
 /// Whether a call got a 2xx. It reads the body, which lets the connection be used again.
-pub async fn succeeds<E>(call: impl Future<Output = Result<Response<impl hyper::body::Body>, E>>) -> bool {
-    let Ok(response) = call.await else { return false };
+pub async fn succeeds<E>(
+    call: impl Future<Output = Result<Response<impl hyper::body::Body>, E>>,
+) -> bool {
+    let Ok(response) = call.await else {
+        return false;
+    };
     response.status().is_success() & response.collect().await.is_ok()
 }

@@ -45,21 +45,26 @@ impl ErrorBodyLayer {
     pub fn new(
         judge: impl Fn(StatusCode, &str) -> Option<Verdict> + Send + Sync + 'static,
     ) -> ErrorBodyLayer {
-        ErrorBodyLayer { judge: Arc::new(judge) }
+        ErrorBodyLayer {
+            judge: Arc::new(judge),
+        }
     }
 
     /// GitHub's secondary limit, which may come as a plain 403, is a refusal for a minute.
     pub fn github() -> ErrorBodyLayer {
         ErrorBodyLayer::new(|status, body| {
-            let is_limit =
-                matches!(status.as_u16(), 403 | 429) && body.to_lowercase().contains("secondary rate limit");
+            let is_limit = matches!(status.as_u16(), 403 | 429)
+                && body.to_lowercase().contains("secondary rate limit");
             is_limit.then_some(Verdict::RefusedFor(Duration::from_secs(60)))
         })
     }
 
     /// OpenAI's 429 for exhausted billing is final, since waiting does not cure it.
     pub fn openai() -> ErrorBodyLayer {
-        ErrorBodyLayer::new(|_, body| body.contains("insufficient_quota").then_some(Verdict::Final))
+        ErrorBodyLayer::new(|_, body| {
+            body.contains("insufficient_quota")
+                .then_some(Verdict::Final)
+        })
     }
 }
 
@@ -73,7 +78,10 @@ impl<S> Layer<S> for ErrorBodyLayer {
     type Service = ErrorBody<S>;
 
     fn layer(&self, inner: S) -> ErrorBody<S> {
-        ErrorBody { inner, layer: self.clone() }
+        ErrorBody {
+            inner,
+            layer: self.clone(),
+        }
     }
 }
 
@@ -99,7 +107,11 @@ where
     }
 
     fn call(&mut self, request: R) -> Self::Future {
-        ErrorBodyFuture { future: self.inner.call(request), layer: self.layer.clone(), reading: None }
+        ErrorBodyFuture {
+            future: self.inner.call(request),
+            layer: self.layer.clone(),
+            reading: None,
+        }
     }
 }
 
@@ -123,14 +135,20 @@ struct Reading<B: Body> {
 impl<B: Body<Data = Bytes> + Unpin> Reading<B> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         while self.text.len() < MAX_BYTES && self.body.read.len() < MAX_FRAMES {
-            let Some(rest) = &mut self.body.rest else { break };
+            let Some(rest) = &mut self.body.rest else {
+                break;
+            };
             let Poll::Ready(next) = Pin::new(rest).poll_frame(cx) else {
                 return self.timeout.as_mut().poll(cx);
             };
             match &next {
-                Some(Ok(frame)) => {
-                    self.text.extend(frame.data_ref().into_iter().flatten().take(MAX_BYTES - self.text.len()))
-                }
+                Some(Ok(frame)) => self.text.extend(
+                    frame
+                        .data_ref()
+                        .into_iter()
+                        .flatten()
+                        .take(MAX_BYTES - self.text.len()),
+                ),
                 None | Some(Err(_)) => self.body.rest = None,
             }
             self.body.read.extend(next);
@@ -168,7 +186,12 @@ where
             *this.reading = Some(reading);
             return Poll::Pending;
         }
-        let Reading { mut head, body, text, .. } = *reading;
+        let Reading {
+            mut head,
+            body,
+            text,
+            ..
+        } = *reading;
         if let Some(verdict) = (this.layer.judge)(head.status, &String::from_utf8_lossy(&text)) {
             head.extensions.insert(verdict);
         }

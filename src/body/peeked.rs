@@ -49,9 +49,12 @@ impl Peek for reqwest::Response {
 
     fn take_apart(self) -> http::Response<reqwest::Body> {
         // The URL survives the trip only in an extension that reqwest's builder makes.
-        let mut url = reqwest::ResponseBuilderExt::url(http::Response::builder(), self.url().clone());
+        let mut url =
+            reqwest::ResponseBuilderExt::url(http::Response::builder(), self.url().clone());
         let mut response = http::Response::from(self);
-        response.extensions_mut().extend(url.extensions_mut().map(std::mem::take).unwrap_or_default());
+        response
+            .extensions_mut()
+            .extend(url.extensions_mut().map(std::mem::take).unwrap_or_default());
         response
     }
 
@@ -71,7 +74,10 @@ pin_project! {
 
 impl<B: Body> Peeked<B> {
     pub(super) fn new(body: B) -> Self {
-        Peeked { read: VecDeque::new(), rest: Some(body) }
+        Peeked {
+            read: VecDeque::new(),
+            rest: Some(body),
+        }
     }
 }
 
@@ -95,9 +101,17 @@ impl<B: Body<Data = Bytes> + Unpin> Body for Peeked<B> {
     }
 
     fn size_hint(&self) -> SizeHint {
-        let read: u64 =
-            self.read.iter().flatten().filter_map(Frame::data_ref).map(|data| data.len() as u64).sum();
-        let rest = self.rest.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint);
+        let read: u64 = self
+            .read
+            .iter()
+            .flatten()
+            .filter_map(Frame::data_ref)
+            .map(|data| data.len() as u64)
+            .sum();
+        let rest = self
+            .rest
+            .as_ref()
+            .map_or(SizeHint::with_exact(0), Body::size_hint);
         let mut size = SizeHint::new();
         size.set_lower(rest.lower().saturating_add(read));
         if let Some(upper) = rest.upper() {

@@ -62,10 +62,24 @@ impl Recorded {
     {
         let size = body.size_hint();
         let frames = (size.lower() <= cap as u64).then(Vec::new);
-        let bytes = body.map_frame(|frame| frame.map_data(|mut data| data.copy_to_bytes(data.remaining())));
-        let source = Some(bytes.map_err(Into::into).boxed_unsync()).filter(|source| !source.is_end_stream());
-        let tape = Tape { source, size, frames, room: cap, attempt: 0, reader: None };
-        Recorded { tape: Arc::new(Mutex::new(tape)), attempt: 0, position: 0, sent: 0 }
+        let bytes =
+            body.map_frame(|frame| frame.map_data(|mut data| data.copy_to_bytes(data.remaining())));
+        let source =
+            Some(bytes.map_err(Into::into).boxed_unsync()).filter(|source| !source.is_end_stream());
+        let tape = Tape {
+            source,
+            size,
+            frames,
+            room: cap,
+            attempt: 0,
+            reader: None,
+        };
+        Recorded {
+            tape: Arc::new(Mutex::new(tape)),
+            attempt: 0,
+            position: 0,
+            sent: 0,
+        }
     }
 
     /// The body of the next attempt.
@@ -102,9 +116,13 @@ impl Tape {
                 self.room -= data.len();
                 Recording::Data(data.clone())
             }
-            (None, trailers) => Recording::Trailers(Box::new(trailers.cloned().unwrap_or_default())),
+            (None, trailers) => {
+                Recording::Trailers(Box::new(trailers.cloned().unwrap_or_default()))
+            }
         };
-        self.frames.iter_mut().for_each(|frames| frames.push(recording.clone()));
+        self.frames
+            .iter_mut()
+            .for_each(|frames| frames.push(recording.clone()));
     }
 }
 
@@ -119,9 +137,16 @@ impl Body for Recorded {
         let this = self.get_mut();
         let tape = &mut *lock(&this.tape);
         if tape.attempt != this.attempt {
-            return Poll::Ready(Some(Err("the request body was taken over by a retry".into())));
+            return Poll::Ready(Some(Err(
+                "the request body was taken over by a retry".into()
+            )));
         }
-        let frame = match tape.frames.as_ref().and_then(|frames| frames.get(this.position)).cloned() {
+        let frame = match tape
+            .frames
+            .as_ref()
+            .and_then(|frames| frames.get(this.position))
+            .cloned()
+        {
             Some(recording) => {
                 this.position += 1;
                 match recording {
@@ -130,7 +155,9 @@ impl Body for Recorded {
                 }
             }
             None => {
-                let Some(source) = &mut tape.source else { return Poll::Ready(None) };
+                let Some(source) = &mut tape.source else {
+                    return Poll::Ready(None);
+                };
                 tape.reader = Some(cx.waker().clone());
                 let next = ready!(Pin::new(&mut *source).poll_frame(cx));
                 if next.is_none() || source.is_end_stream() {
@@ -150,7 +177,10 @@ impl Body for Recorded {
 
     fn is_end_stream(&self) -> bool {
         let tape = lock(&self.tape);
-        let is_replayed = tape.frames.as_ref().is_none_or(|frames| self.position >= frames.len());
+        let is_replayed = tape
+            .frames
+            .as_ref()
+            .is_none_or(|frames| self.position >= frames.len());
         tape.attempt == self.attempt && tape.source.is_none() && is_replayed
     }
 
@@ -172,6 +202,8 @@ impl Default for Recorded {
 
 impl fmt::Debug for Recorded {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Recorded").field("sent", &self.sent).finish_non_exhaustive()
+        f.debug_struct("Recorded")
+            .field("sent", &self.sent)
+            .finish_non_exhaustive()
     }
 }

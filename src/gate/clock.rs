@@ -15,7 +15,10 @@ pub(crate) struct Clock {
 
 impl Clock {
     pub fn start() -> Clock {
-        Clock { instant: Instant::now(), time: Clock::wall() }
+        Clock {
+            instant: Instant::now(),
+            time: Clock::wall(),
+        }
     }
 
     /// The system's clock, which can jump. It is never near [`Time::PAST`], even on a machine with no clock.

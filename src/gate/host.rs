@@ -108,8 +108,16 @@ impl Host {
         let read = self.clock.now();
         let mut inner = self.wait_for_lock();
         inner.latest = inner.latest.max(read);
-        let now = Now { local: inner.latest, skew: inner.skew };
-        let mut locked = Locked { host: self, now, inner, wakes: WakeOnDrop(Wakers::new()) };
+        let now = Now {
+            local: inner.latest,
+            skew: inner.skew,
+        };
+        let mut locked = Locked {
+            host: self,
+            now,
+            inner,
+            wakes: WakeOnDrop(Wakers::new()),
+        };
         // A store passes holds between scopes itself, and knows when they were reset.
         if let Some(parent) = self.parent.as_ref().filter(|_| !locked.is_following()) {
             let until = parent.lock().held_until();
@@ -148,19 +156,27 @@ impl Locked<'_> {
     /// By the local clock.
     pub fn hold_until(&mut self, until: Time) {
         self.inner.last_used = self.now.local;
-        self.inner.state.hold_until(until.shifted(self.now.skew), self.now.time());
+        self.inner
+            .state
+            .hold_until(until.shifted(self.now.skew), self.now.time());
     }
 
     /// Whether a call was in flight, waiting or answered at or after `time`, by the local clock.
     #[cfg(any(feature = "file", feature = "redis"))]
     pub fn has_changed_since(&self, time: Time) -> bool {
-        self.inner.last_used >= time || self.inner.totals.in_flight > 0 || self.inner.queue.len() > 0
+        self.inner.last_used >= time
+            || self.inner.totals.in_flight > 0
+            || self.inner.queue.len() > 0
     }
 
     /// Whether a store admits calls, so that the state here is only a copy.
     pub(super) fn is_following(&self) -> bool {
         #[cfg(feature = "redis")]
-        return self.inner.replica.as_ref().is_some_and(|replica| replica.is_following(&self.host.policy));
+        return self
+            .inner
+            .replica
+            .as_ref()
+            .is_some_and(|replica| replica.is_following(&self.host.policy));
         #[cfg(not(feature = "redis"))]
         false
     }
@@ -168,7 +184,11 @@ impl Locked<'_> {
     /// Whether the task that talks to the store has gone, with the runtime that it ran on.
     pub(super) fn needs_driver(&self) -> bool {
         #[cfg(feature = "redis")]
-        return self.inner.replica.as_ref().is_some_and(|replica| !replica.is_driven());
+        return self
+            .inner
+            .replica
+            .as_ref()
+            .is_some_and(|replica| !replica.is_driven());
         #[cfg(not(feature = "redis"))]
         false
     }
@@ -184,7 +204,9 @@ impl Locked<'_> {
     #[inline]
     pub(super) fn admit(&mut self, call: &Call) -> Ticket {
         self.inner.totals.in_flight += 1;
-        self.inner.state.on_send(call, &self.host.policy.rules, self.now.time())
+        self.inner
+            .state
+            .on_send(call, &self.host.policy.rules, self.now.time())
     }
 
     /// Lets go whoever may, now that something has changed.
@@ -195,12 +217,19 @@ impl Locked<'_> {
             self.inner.next_plan = Time::NEVER;
         } else if self.inner.queue.len() > 0 {
             let inner = &mut *self.inner;
-            let plan = inner.queue.plan(&mut inner.state, &self.host.policy.rules, self.now, u32::MAX);
+            let plan = inner.queue.plan(
+                &mut inner.state,
+                &self.host.policy.rules,
+                self.now,
+                u32::MAX,
+            );
             self.inner.next_plan = plan.next;
             self.apply(plan);
             self.keep_time();
         }
-        self.host.metrics.on_change(self.inner.queue.len(), &self.inner.state);
+        self.host
+            .metrics
+            .on_change(self.inner.queue.len(), &self.inner.state);
     }
 
     /// Returns the tickets that nobody took.
@@ -213,13 +242,17 @@ impl Locked<'_> {
     /// Sees to it that some waiter's timer fires in time for the next plan.
     pub(super) fn keep_time(&mut self) {
         let inner = &mut *self.inner;
-        let keeper = inner.timekeeper.filter(|(slot, _)| inner.queue.is_waiting(*slot));
+        let keeper = inner
+            .timekeeper
+            .filter(|(slot, _)| inner.queue.is_waiting(*slot));
         if keeper.is_some_and(|(_, set_for)| set_for <= inner.next_plan) {
             return;
         }
         let slot = keeper.map(|(slot, _)| slot).or_else(|| inner.queue.last());
         inner.timekeeper = slot.map(|slot| (slot, inner.next_plan));
-        self.wakes.0.extend(slot.map(|slot| inner.queue.waiter(slot).waker.clone()));
+        self.wakes
+            .0
+            .extend(slot.map(|slot| inner.queue.waiter(slot).waker.clone()));
     }
 
     /// Returns whether an admitted call may leave now. If not, its ticket is given back.
@@ -227,9 +260,15 @@ impl Locked<'_> {
         let now = self.now.time();
         #[cfg(feature = "redis")]
         if ticket.is_timed() {
-            self.record(|| Step::Departure { ticket: ticket.clone(), at: now });
+            self.record(|| Step::Departure {
+                ticket: ticket.clone(),
+                at: now,
+            });
         }
-        let may_leave = self.inner.state.on_departure(ticket, &self.host.policy.rules, now);
+        let may_leave = self
+            .inner
+            .state
+            .on_departure(ticket, &self.host.policy.rules, now);
         if !may_leave {
             self.on_no_answer(ticket, false);
             // The call comes back at once, and must not find the last plan still standing.
@@ -243,17 +282,29 @@ impl Locked<'_> {
         inner.totals.in_flight -= 1;
         inner.totals.sent += u64::from(has_left);
         inner.last_used = self.now.local;
-        inner.state.on_no_answer(ticket, has_left, &self.host.policy.rules);
+        inner
+            .state
+            .on_no_answer(ticket, has_left, &self.host.policy.rules);
         #[cfg(feature = "redis")]
-        self.record(|| Step::NoAnswer { ticket: ticket.clone(), has_left });
+        self.record(|| Step::NoAnswer {
+            ticket: ticket.clone(),
+            has_left,
+        });
     }
 
-    pub(super) fn on_answer(&mut self, call: &Call, ticket: &Ticket, answer: &Answer) -> Option<Refusal> {
+    pub(super) fn on_answer(
+        &mut self,
+        call: &Call,
+        ticket: &Ticket,
+        answer: &Answer,
+    ) -> Option<Refusal> {
         let (inner, now) = (&mut *self.inner, self.now.time());
         inner.totals.in_flight -= 1;
         inner.totals.sent += 1;
         inner.last_used = self.now.local;
-        let refusal = inner.state.on_answer(call, ticket, answer, &self.host.policy.rules, now);
+        let refusal = inner
+            .state
+            .on_answer(call, ticket, answer, &self.host.policy.rules, now);
         #[cfg(feature = "redis")]
         self.record(|| Step::Answer {
             call: call.clone(),
@@ -274,9 +325,17 @@ impl Locked<'_> {
         let now = self.now.time();
         self.inner.totals.sent += 1;
         self.inner.last_used = self.now.local;
-        let refusal = self.inner.state.on_uninvited_answer(call, took, answer, &self.host.policy.rules, now);
+        let refusal =
+            self.inner
+                .state
+                .on_uninvited_answer(call, took, answer, &self.host.policy.rules, now);
         #[cfg(feature = "redis")]
-        self.record(|| Step::Uninvited { call: call.clone(), took, answer: answer.clone(), at: now });
+        self.record(|| Step::Uninvited {
+            call: call.clone(),
+            took,
+            answer: answer.clone(),
+            at: now,
+        });
         refusal.inspect(|_| self.on_refusal())
     }
 

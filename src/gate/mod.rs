@@ -94,12 +94,21 @@ impl Gate {
 
     pub fn host(&self, name: &str) -> Result<Arc<Host>, Error> {
         if name.len() > name::MAX_LEN {
-            return Err(Error::new(name.chars().take(32).collect::<String>().into(), Failure::NameTooLong));
+            return Err(Error::new(
+                name.chars().take(32).collect::<String>().into(),
+                Failure::NameTooLong,
+            ));
         }
-        self.table.get(name).map_or_else(|| self.add(name.into(), None), Ok)
+        self.table
+            .get(name)
+            .map_or_else(|| self.add(name.into(), None), Ok)
     }
 
-    fn add(&self, name: Arc<str>, scope_of: Option<(Scope, Arc<Host>)>) -> Result<Arc<Host>, Error> {
+    fn add(
+        &self,
+        name: Arc<str>,
+        scope_of: Option<(Scope, Arc<Host>)>,
+    ) -> Result<Arc<Host>, Error> {
         let (policy, (scope, whole)) = (self.policies.of(&name).clone(), scope_of.unzip());
         let host = Arc::new(Host {
             parent: whole.filter(|_| policy.hold_covers == HoldCovers::Host),
@@ -112,7 +121,9 @@ impl Gate {
         });
         self.keeper.iter().for_each(|keeper| keeper.on_new(&host));
         let forget = |host: &Arc<Host>| self.keeper.iter().for_each(|keeper| keeper.on_evict(host));
-        self.table.insert(host, &forget).map_err(|failure| Error::new(name, failure))
+        self.table
+            .insert(host, &forget)
+            .map_err(|failure| Error::new(name, failure))
     }
 
     #[cfg(feature = "file")]
@@ -129,7 +140,10 @@ impl Gate {
         self.keeper.iter().for_each(|keeper| keeper.on_reset(name));
         // A store may know a host that this process has not called.
         let _entry = self.keeper.as_ref().map(|_| self.host(name));
-        self.table.family(name).iter().for_each(|host| host.lock().reset());
+        self.table
+            .family(name)
+            .iter()
+            .for_each(|host| host.lock().reset());
     }
 
     pub fn status(&self, name: &str) -> Option<HostStatus> {
@@ -141,6 +155,9 @@ impl Gate {
         for host in self.table.all() {
             families.entry(host.name.clone()).or_default().push(host);
         }
-        families.values().filter_map(|family| HostStatus::of(family)).collect()
+        families
+            .values()
+            .filter_map(|family| HostStatus::of(family))
+            .collect()
     }
 }

@@ -81,7 +81,9 @@ impl Place {
     }
 
     fn wait_left(&self) -> Duration {
-        self.max_wait.map_or(Duration::MAX, |max_wait| max_wait.saturating_sub(self.waited))
+        self.max_wait.map_or(Duration::MAX, |max_wait| {
+            max_wait.saturating_sub(self.waited)
+        })
     }
 
     /// Ready once the rules have admitted the next attempt.
@@ -96,7 +98,9 @@ impl Place {
             let wake_at = wake_at.map_err(|failure| Error::new(self.host.name.clone(), failure))?;
             if !matches!(self.stage, Stage::Admitted { .. }) {
                 let deadline = self.host.clock.instant(wake_at);
-                let timer = self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline)));
+                let timer = self
+                    .timer
+                    .get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline)));
                 timer.as_mut().reset(deadline);
                 ready!(timer.as_mut().poll(cx));
             }
@@ -114,7 +118,9 @@ impl Place {
         if host.may_skip_queue(&self.call).map_err(Failure::Denied)? {
             let ticket = self.ticket.insert(host.admit(&self.call));
             self.waited += end_wait(&mut host, &mut self.waiting_since);
-            self.stage = Stage::Admitted { is_fresh: !ticket.is_spaced() };
+            self.stage = Stage::Admitted {
+                is_fresh: !ticket.is_spaced(),
+            };
             return Ok(Time::NEVER);
         }
         // With a store, every call queues for its round trip.
@@ -123,7 +129,10 @@ impl Place {
             return Err(Failure::QueueFull { limit });
         }
         let deadline = *self.waiting_since.get_or_insert(host.now.local) + wait_left;
-        let slot = host.inner.queue.push(self.call.clone(), order, deadline, cx.waker().clone());
+        let slot = host
+            .inner
+            .queue
+            .push(self.call.clone(), order, deadline, cx.waker().clone());
         // The newest arrival keeps time: it will wait the longest, and it is surely being polled.
         host.inner.timekeeper = Some((slot, Time::PAST));
         if host.inner.queue.needs_plan(slot) || host.is_following() {
@@ -134,10 +143,16 @@ impl Place {
         self.look_in(slot, true, cx)
     }
 
-    fn look_in(&mut self, slot: usize, has_just_come: bool, cx: &Context<'_>) -> Result<Time, Failure> {
+    fn look_in(
+        &mut self,
+        slot: usize,
+        has_just_come: bool,
+        cx: &Context<'_>,
+    ) -> Result<Time, Failure> {
         let mut host = self.host.lock();
         let now = host.now.local;
-        if host.inner.queue.is_waiting(slot) && (host.inner.next_plan <= now || host.needs_driver()) {
+        if host.inner.queue.is_waiting(slot) && (host.inner.next_plan <= now || host.needs_driver())
+        {
             // Whoever finds the plan overdue is being polled, which the timekeeper may not be.
             host.inner.timekeeper = Some((slot, Time::PAST));
             host.dispatch();
@@ -152,18 +167,27 @@ impl Place {
             return Ok(now);
         }
 
-        let waited = self.waiting_since.map_or(Duration::ZERO, |since| now - since);
+        let waited = self
+            .waiting_since
+            .map_or(Duration::ZERO, |since| now - since);
         let inner = &mut *host.inner;
         inner.queue.waiter(slot).waker.clone_from(cx.waker());
         // Looks grow rarer with the wait and with the queue, so that a waiter costs the same however many there are.
-        let spread = LOOK_IN_PER_WAITER.saturating_mul(inner.queue.len().try_into().unwrap_or(u32::MAX));
+        let spread =
+            LOOK_IN_PER_WAITER.saturating_mul(inner.queue.len().try_into().unwrap_or(u32::MAX));
         let mut wake_at = now + MIN_LOOK_IN.max(spread).max(waited / 2);
-        if let Some((_, set_for)) = inner.timekeeper.as_mut().filter(|(keeper, _)| *keeper == slot) {
+        if let Some((_, set_for)) = inner
+            .timekeeper
+            .as_mut()
+            .filter(|(keeper, _)| *keeper == slot)
+        {
             *set_for = inner.next_plan;
             wake_at = wake_at.min(inner.next_plan);
         }
-        let blocked =
-            inner.queue.blocked(slot).map(|blocked| (blocked.reason, blocked.until, blocked.at_least));
+        let blocked = inner
+            .queue
+            .blocked(slot)
+            .map(|blocked| (blocked.reason, blocked.until, blocked.at_least));
         let (reason, until, at_least) = blocked.unwrap_or((Reason::Queue, now, now));
         let is_long = waited + (at_least - now) > LONG_WAIT && inner.next_warning <= now;
         if is_long {
@@ -171,7 +195,11 @@ impl Place {
         }
         drop(host);
         let (host, reason) = (&*self.host.name, reason.as_str());
-        let duration = if until == Time::NEVER { Duration::ZERO } else { until - now };
+        let duration = if until == Time::NEVER {
+            Duration::ZERO
+        } else {
+            until - now
+        };
         if is_long {
             tracing::warn!(host, reason, duration = ?waited + duration, "calls wait for over a minute");
         }
@@ -211,7 +239,10 @@ impl Place {
         host.dispatch();
         let refusal = refusal?;
         self.call.history = refusal.history;
-        Some(Setback { refusal, retry_in: self.retry_in(&host, refusal) })
+        Some(Setback {
+            refusal,
+            retry_in: self.retry_in(&host, refusal),
+        })
     }
 
     /// The call was redirected beneath the layer, and `other` gave the answer.
@@ -225,12 +256,19 @@ impl Place {
         // The retry will not queue at the other host, so it sits out that hold alone.
         let refusal = refusal.as_mut()?;
         refusal.own_backoff = self.retry_in(&other, *refusal).unwrap_or_default();
-        Some(Setback { refusal: *refusal, retry_in: self.retry_in(&other, *refusal) })
+        Some(Setback {
+            refusal: *refusal,
+            retry_in: self.retry_in(&other, *refusal),
+        })
     }
 
     fn retry_in(&self, host: &Locked<'_>, refusal: Refusal) -> Option<Duration> {
         let now = host.now.time();
-        let wait = host.inner.state.check(&self.call, &host.host.policy.rules, now).ok()?;
+        let wait = host
+            .inner
+            .state
+            .check(&self.call, &host.host.policy.rules, now)
+            .ok()?;
         Some(refusal.own_backoff.max(wait.at_least - now)).filter(|wait| *wait <= self.wait_left())
     }
 
@@ -261,7 +299,11 @@ impl Place {
 
 fn leave_queue(host: &mut Locked<'_>, slot: usize) -> Option<Decision> {
     let decision = host.inner.queue.remove(slot);
-    if host.inner.timekeeper.is_some_and(|(keeper, _)| keeper == slot) {
+    if host
+        .inner
+        .timekeeper
+        .is_some_and(|(keeper, _)| keeper == slot)
+    {
         host.inner.timekeeper = None;
         host.keep_time();
     }
@@ -269,7 +311,9 @@ fn leave_queue(host: &mut Locked<'_>, slot: usize) -> Option<Decision> {
 }
 
 fn end_wait(host: &mut Locked<'_>, since: &mut Option<Time>) -> Duration {
-    let Some(since) = since.take() else { return Duration::ZERO };
+    let Some(since) = since.take() else {
+        return Duration::ZERO;
+    };
     let waited = host.now.local - since;
     host.inner.totals.waited = host.inner.totals.waited.saturating_add(waited);
     host.host.metrics.on_waited(waited);

@@ -55,7 +55,10 @@ pub(crate) struct Blocked {
     pub reason: Reason,
     pub until: Time,
     pub at_least: Time,
-    #[cfg_attr(not(feature = "redis"), allow(dead_code, reason = "only a shared host takes turns"))]
+    #[cfg_attr(
+        not(feature = "redis"),
+        allow(dead_code, reason = "only a shared host takes turns")
+    )]
     pub is_bulk: bool,
 }
 
@@ -73,7 +76,11 @@ impl Now {
     }
 
     pub fn to_local(self, time: Time) -> Time {
-        if time == Time::NEVER { time } else { time.shifted(-self.skew) }
+        if time == Time::NEVER {
+            time
+        } else {
+            time.shifted(-self.skew)
+        }
     }
 }
 
@@ -91,17 +98,25 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub fn admitted(&self) -> u32 {
-        self.decisions.iter().filter(|(.., decision)| decision.is_ok()).count() as u32
+        self.decisions
+            .iter()
+            .filter(|(.., decision)| decision.is_ok())
+            .count() as u32
     }
 
     #[cfg(feature = "redis")]
     pub fn has_failures(&self) -> bool {
-        self.decisions.iter().any(|(.., decision)| decision.is_err())
+        self.decisions
+            .iter()
+            .any(|(.., decision)| decision.is_err())
     }
 
     #[cfg(feature = "redis")]
     pub fn first_blocked(&self) -> Option<Blocked> {
-        self.blocked.iter().map(|(_, blocked)| *blocked).min_by_key(|blocked| blocked.until)
+        self.blocked
+            .iter()
+            .map(|(_, blocked)| *blocked)
+            .min_by_key(|blocked| blocked.until)
     }
 }
 
@@ -119,12 +134,27 @@ impl Queue {
     }
 
     pub fn push(&mut self, call: Call, order: u64, deadline: Time, waker: Waker) -> usize {
-        let suspicion = if call.history.refusals < 2 { 0 } else { call.history.refusals.min(8) as u8 };
-        let mut key = LaneKey { route: call.route, bulk: call.bulk, suspicion };
+        let suspicion = if call.history.refusals < 2 {
+            0
+        } else {
+            call.history.refusals.min(8) as u8
+        };
+        let mut key = LaneKey {
+            route: call.route,
+            bulk: call.bulk,
+            suspicion,
+        };
         if self.lanes.len() >= MAX_LANES && !self.lanes.contains_key(&key) {
             key.route = Id::EMPTY;
         }
-        let slot = self.waiters.insert(Waiter { call, order, deadline, waker, lane: key, decision: None });
+        let slot = self.waiters.insert(Waiter {
+            call,
+            order,
+            deadline,
+            waker,
+            lane: key,
+            decision: None,
+        });
         let lane = self.lanes.entry(key).or_default();
         lane.line.insert(order, slot);
         if deadline != Time::NEVER {
@@ -139,7 +169,10 @@ impl Queue {
         let waiter = &self.waiters[slot];
         let lane = self.lanes.get(&waiter.lane);
         lane.is_none_or(|lane| {
-            let is_first = lane.line.first_key_value().is_none_or(|(order, _)| *order == waiter.order);
+            let is_first = lane
+                .line
+                .first_key_value()
+                .is_none_or(|(order, _)| *order == waiter.order);
             is_first || lane.blocked.is_none() || waiter.deadline != Time::NEVER
         })
     }
@@ -149,7 +182,9 @@ impl Queue {
     }
 
     pub fn is_waiting(&self, slot: usize) -> bool {
-        self.waiters.get(slot).is_some_and(|waiter| waiter.decision.is_none())
+        self.waiters
+            .get(slot)
+            .is_some_and(|waiter| waiter.decision.is_none())
     }
 
     pub fn blocked(&self, slot: usize) -> Option<Blocked> {
@@ -158,7 +193,11 @@ impl Queue {
 
     /// The call that came last.
     pub fn last(&self) -> Option<usize> {
-        self.lanes.values().filter_map(|lane| lane.line.last_key_value()).max().map(|(_, slot)| *slot)
+        self.lanes
+            .values()
+            .filter_map(|lane| lane.line.last_key_value())
+            .max()
+            .map(|(_, slot)| *slot)
     }
 
     /// Frees a slot. Returns the decision, if one was made.
@@ -175,7 +214,9 @@ impl Queue {
 
     fn leave_lane(&mut self, slot: usize) {
         let waiter = &self.waiters[slot];
-        let Some(lane) = self.lanes.get_mut(&waiter.lane) else { return };
+        let Some(lane) = self.lanes.get_mut(&waiter.lane) else {
+            return;
+        };
         lane.line.remove(&waiter.order);
         lane.deadlines.remove(&(waiter.deadline, waiter.order));
         self.waiting -= 1;
@@ -195,7 +236,12 @@ impl Queue {
         };
         let is_scouting = state.is_scouting();
         let turn = |key: &LaneKey, order: u64| {
-            Reverse((if is_scouting { key.suspicion } else { 0 }, key.bulk, order, *key))
+            Reverse((
+                if is_scouting { key.suspicion } else { 0 },
+                key.bulk,
+                order,
+                *key,
+            ))
         };
         let mut turns: BinaryHeap<_> = self
             .lanes
@@ -217,11 +263,14 @@ impl Queue {
                 Ok(wait) => {
                     let (until, at_least) = (now.to_local(wait.until), now.to_local(wait.at_least));
                     let is_too_late = |deadline: Time| deadline < at_least || deadline <= now.local;
-                    let needs = (!wait.is_over() && until != Time::NEVER).then(|| until - now.local);
+                    let needs =
+                        (!wait.is_over() && until != Time::NEVER).then(|| until - now.local);
                     if is_too_late(waiter.deadline) {
                         Err(Failure::WaitTooLong { needs })
                     } else {
-                        for &(deadline, late) in lane.deadlines.iter().filter(|(_, late)| *late >= order) {
+                        for &(deadline, late) in
+                            lane.deadlines.iter().filter(|(_, late)| *late >= order)
+                        {
                             if !is_too_late(deadline) {
                                 plan.next = plan.next.min(deadline);
                                 break;
@@ -239,14 +288,26 @@ impl Queue {
                             plan.next = plan.next.min(until);
                         }
                         claimed |= wait.lacks;
-                        plan.blocked
-                            .push((key, Blocked { reason: wait.reason, until, at_least, is_bulk: key.bulk }));
+                        plan.blocked.push((
+                            key,
+                            Blocked {
+                                reason: wait.reason,
+                                until,
+                                at_least,
+                                is_bulk: key.bulk,
+                            },
+                        ));
                         continue;
                     }
                 }
             };
             plan.decisions.push((slot, order, decision));
-            turns.extend(lane.line.range(order + 1..).next().map(|(order, _)| turn(&key, *order)));
+            turns.extend(
+                lane.line
+                    .range(order + 1..)
+                    .next()
+                    .map(|(order, _)| turn(&key, *order)),
+            );
         }
         plan
     }
@@ -262,7 +323,9 @@ impl Queue {
             }
         }
         for (key, blocked) in plan.blocked {
-            self.lanes.entry(key).and_modify(|lane| lane.blocked = Some(blocked));
+            self.lanes
+                .entry(key)
+                .and_modify(|lane| lane.blocked = Some(blocked));
         }
         unclaimed
     }

@@ -28,10 +28,26 @@ pub(crate) trait Spawn: std::fmt::Debug + Send + Sync {
 #[derive(Debug)]
 #[allow(clippy::large_enum_variant, reason = "most steps are answers")]
 pub(crate) enum Step {
-    Departure { ticket: Ticket, at: Time },
-    NoAnswer { ticket: Ticket, has_left: bool },
-    Answer { call: Call, ticket: Ticket, answer: Answer, at: Time },
-    Uninvited { call: Call, took: Duration, answer: Answer, at: Time },
+    Departure {
+        ticket: Ticket,
+        at: Time,
+    },
+    NoAnswer {
+        ticket: Ticket,
+        has_left: bool,
+    },
+    Answer {
+        call: Call,
+        ticket: Ticket,
+        answer: Answer,
+        at: Time,
+    },
+    Uninvited {
+        call: Call,
+        took: Duration,
+        answer: Answer,
+        at: Time,
+    },
 }
 
 impl Step {
@@ -41,10 +57,20 @@ impl Step {
                 state.on_departure(&mut ticket.clone(), rules, now.min(*at));
             }
             Step::NoAnswer { ticket, has_left } => state.on_no_answer(ticket, *has_left, rules),
-            Step::Answer { call, ticket, answer, at } => {
+            Step::Answer {
+                call,
+                ticket,
+                answer,
+                at,
+            } => {
                 state.on_answer(call, ticket, answer, rules, now.min(*at));
             }
-            Step::Uninvited { call, took, answer, at } => {
+            Step::Uninvited {
+                call,
+                took,
+                answer,
+                at,
+            } => {
                 state.on_uninvited_answer(call, *took, answer, rules, now.min(*at));
             }
         }
@@ -94,7 +120,12 @@ impl Locked<'_> {
     }
 
     pub(super) fn record(&mut self, step: impl FnOnce() -> Step) {
-        if let Some(replica) = self.inner.replica.as_mut().filter(|replica| replica.alone_since.is_none()) {
+        if let Some(replica) = self
+            .inner
+            .replica
+            .as_mut()
+            .filter(|replica| replica.alone_since.is_none())
+        {
             replica.journal.push(step());
         }
     }
@@ -111,7 +142,9 @@ impl Locked<'_> {
         let replica = self.inner.replica.as_mut()?;
         let (sender, receiver) = oneshot::channel();
         if replica.alone_since.is_some() {
-            sender.send(Err(io::Error::other("Redis is out of reach"))).ok()?;
+            sender
+                .send(Err(io::Error::other("Redis is out of reach")))
+                .ok()?;
         } else if replica.journal.is_empty() && !replica.wants_reset {
             return None;
         } else {
@@ -123,7 +156,9 @@ impl Locked<'_> {
 
     pub(super) fn wake_replica(&mut self) {
         let inner = &mut *self.inner;
-        let Some(replica) = &mut inner.replica else { return };
+        let Some(replica) = &mut inner.replica else {
+            return;
+        };
         if !replica.is_driven() {
             if inner.queue.len() > 0 || !replica.journal.is_empty() || replica.wants_reset {
                 let alive = Arc::new(());
@@ -133,7 +168,9 @@ impl Locked<'_> {
         } else if replica.alone_since.is_none() {
             replica.wake.notify_one();
         } else if self.host.policy.require_store {
-            inner.queue.fail_all(Failure::StoreUnavailable, &mut self.wakes.0);
+            inner
+                .queue
+                .fail_all(Failure::StoreUnavailable, &mut self.wakes.0);
         } else {
             inner.state.set_in_flight(inner.totals.in_flight);
         }
@@ -159,7 +196,9 @@ impl Locked<'_> {
     }
 
     pub fn plan(&self, state: &mut State, allowance: u32) -> Plan {
-        self.inner.queue.plan(state, &self.host.policy.rules, self.now, allowance)
+        self.inner
+            .queue
+            .plan(state, &self.host.policy.rules, self.now, allowance)
     }
 
     /// Acts on a plan that the store has accepted.
@@ -168,6 +207,8 @@ impl Locked<'_> {
         for ticket in self.apply(plan) {
             self.on_no_answer(&ticket, false);
         }
-        self.host.metrics.on_change(self.inner.queue.len(), &self.inner.state);
+        self.host
+            .metrics
+            .on_change(self.inner.queue.len(), &self.inner.state);
     }
 }

@@ -42,14 +42,23 @@ impl HostStatus {
             let (locked, rules) = (host.lock(), &host.policy.rules);
             let (state, totals) = (&locked.inner.state, locked.inner.totals);
             let scope = host.scope.map(|scope| scope.to_string());
-            status.quotas.extend(state.quotas(rules, locked.now.time()).map(|view| {
-                let source = view.written.and_then(|at| host.policy.sources[at].clone());
-                QuotaStatus { view, scope: scope.clone(), source }
-            }));
+            status
+                .quotas
+                .extend(state.quotas(rules, locked.now.time()).map(|view| {
+                    let source = view.written.and_then(|at| host.policy.sources[at].clone());
+                    QuotaStatus {
+                        view,
+                        scope: scope.clone(),
+                        source,
+                    }
+                }));
             status.held_for = status.held_for.max(locked.held_until() - locked.now.local);
             status.gap = status.gap.max(state.gap(rules));
-            status.concurrency_cap =
-                status.concurrency_cap.into_iter().chain(state.concurrency_cap(rules)).min();
+            status.concurrency_cap = status
+                .concurrency_cap
+                .into_iter()
+                .chain(state.concurrency_cap(rules))
+                .min();
             status.given_up |= state.gave_up(rules);
             status.queued += locked.inner.queue.len();
             status.in_flight += totals.in_flight as usize;

@@ -39,8 +39,10 @@ impl Shard {
 
     /// Forgets the idle hosts that were used longest ago, leaving `keep` of them.
     fn sweep(&mut self, keep: usize, now: Time, forget: &dyn Fn(&Arc<Host>)) {
-        let mut idle: Vec<_> =
-            self.all().filter_map(|host| Some((idle_since(host, now)?, Arc::clone(host)))).collect();
+        let mut idle: Vec<_> = self
+            .all()
+            .filter_map(|host| Some((idle_since(host, now)?, Arc::clone(host))))
+            .collect();
         let excess = idle.len().saturating_sub(keep);
         if excess < idle.len() {
             idle.select_nth_unstable_by_key(excess, |(since, _)| *since);
@@ -67,7 +69,10 @@ fn idle_since(host: &Arc<Host>, now: Time) -> Option<Time> {
 
 impl Table {
     pub fn new(max_idle: usize) -> Table {
-        Table { shards: Default::default(), max_idle: max_idle.div_ceil(SHARDS) }
+        Table {
+            shards: Default::default(),
+            max_idle: max_idle.div_ceil(SHARDS),
+        }
     }
 
     fn shard(&self, name: &str) -> &RwLock<Shard> {
@@ -75,17 +80,32 @@ impl Table {
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<Host>> {
-        self.shard(name).read().unwrap_or_else(PoisonError::into_inner).hosts.get(name).cloned()
+        self.shard(name)
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .hosts
+            .get(name)
+            .cloned()
     }
 
     pub fn get_scoped(&self, name: &Arc<str>, scope: Scope) -> Option<Arc<Host>> {
-        let shard = self.shard(name).read().unwrap_or_else(PoisonError::into_inner);
+        let shard = self
+            .shard(name)
+            .read()
+            .unwrap_or_else(PoisonError::into_inner);
         shard.scopes.get(&(name.clone(), scope)).cloned()
     }
 
     /// Returns the host that is in the table afterwards, which another thread may have put there first.
-    pub fn insert(&self, host: Arc<Host>, forget: &dyn Fn(&Arc<Host>)) -> Result<Arc<Host>, Failure> {
-        let mut shard = self.shard(&host.name).write().unwrap_or_else(PoisonError::into_inner);
+    pub fn insert(
+        &self,
+        host: Arc<Host>,
+        forget: &dyn Fn(&Arc<Host>),
+    ) -> Result<Arc<Host>, Failure> {
+        let mut shard = self
+            .shard(&host.name)
+            .write()
+            .unwrap_or_else(PoisonError::into_inner);
         let now = host.clock.now();
         if shard.len() >= shard.sweep_at.max(self.max_idle) && now >= shard.full_until {
             shard.sweep(self.max_idle / 2, now, forget);
@@ -99,20 +119,37 @@ impl Table {
             return Err(Failure::TableFull { limit: MAX_HOSTS });
         }
         Ok(Arc::clone(match host.scope {
-            Some(scope) => shard.scopes.entry((host.name.clone(), scope)).or_insert(host),
+            Some(scope) => shard
+                .scopes
+                .entry((host.name.clone(), scope))
+                .or_insert(host),
             None => shard.hosts.entry(host.name.clone()).or_insert(host),
         }))
     }
 
     /// A host and its scopes, the host first.
     pub fn family(&self, name: &str) -> Vec<Arc<Host>> {
-        let shard = self.shard(name).read().unwrap_or_else(PoisonError::into_inner);
+        let shard = self
+            .shard(name)
+            .read()
+            .unwrap_or_else(PoisonError::into_inner);
         let scopes = shard.scopes.values().filter(|host| *host.name == *name);
-        shard.hosts.get(name).into_iter().chain(scopes).cloned().collect()
+        shard
+            .hosts
+            .get(name)
+            .into_iter()
+            .chain(scopes)
+            .cloned()
+            .collect()
     }
 
     pub fn all(&self) -> Vec<Arc<Host>> {
-        let shards = self.shards.iter().map(|shard| shard.read().unwrap_or_else(PoisonError::into_inner));
-        shards.flat_map(|shard| shard.all().cloned().collect::<Vec<_>>()).collect()
+        let shards = self
+            .shards
+            .iter()
+            .map(|shard| shard.read().unwrap_or_else(PoisonError::into_inner));
+        shards
+            .flat_map(|shard| shard.all().cloned().collect::<Vec<_>>())
+            .collect()
     }
 }

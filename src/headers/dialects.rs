@@ -42,11 +42,15 @@ pub(super) fn word(word: &str) -> Option<Word> {
     Some(match word {
         "limit" | "lim" | "max" | "total" | "quota" | "allowed" => Word::Field(Field::Limit),
         "remaining" | "rem" | "remain" | "left" | "available" => Word::Field(Field::Remaining),
-        "used" | "usage" | "count" | "observed" | "current" | "consumed" => Word::Field(Field::Used),
+        "used" | "usage" | "count" | "observed" | "current" | "consumed" => {
+            Word::Field(Field::Used)
+        }
         "reset" | "resets" | "expiry" => Word::Field(Field::Reset),
         "after" | "resetafter" => Word::Field(Field::ResetAfter),
         "resettime" => Word::Field(Field::ResetTime),
-        "window" | "period" | "renewalperiod" | "interval" | "duration" => Word::Field(Field::Window),
+        "window" | "period" | "renewalperiod" | "interval" | "duration" => {
+            Word::Field(Field::Window)
+        }
         "policy" => Word::Field(Field::Policy),
         "resource" | "bucket" | "name" => Word::Field(Field::Bucket),
         "second" | "seconds" | "secondly" | "sec" | "s" => seconds(1),
@@ -56,9 +60,9 @@ pub(super) fn word(word: &str) -> Option<Word> {
         "week" | "weeks" | "weekly" => seconds(604_800),
         "month" | "months" | "monthly" | "year" | "yearly" => Word::Window(None),
         "milliseconds" | "millis" | "ms" => Word::Milliseconds,
-        "user" | "client" | "app" | "application" | "global" | "ip" | "key" | "org" | "organization"
-        | "account" | "project" | "tenant" | "team" | "method" | "endpoint" | "route" | "burst"
-        | "sustained" | "short" | "long" | "read" | "write" => Word::Owner,
+        "user" | "client" | "app" | "application" | "global" | "ip" | "key" | "org"
+        | "organization" | "account" | "project" | "tenant" | "team" | "method" | "endpoint"
+        | "route" | "burst" | "sustained" | "short" | "long" | "read" | "write" => Word::Owner,
         "beta" => Word::Preview,
         "x" | "per" | "in" | "at" | "time" | "api" | "" => Word::Filler,
         _ => return None,
@@ -84,5 +88,11 @@ pub(super) const MARKERS: &[&str] = &["ratelimit", "rate-limit", "rate_limit", "
 pub(super) const RETRY_AFTER_MS: &[&str] = &["retry-after-ms", "x-ms-retry-after-ms"];
 
 /// How the long names of common standard headers begin. They need not be searched.
-pub(super) const STANDARD: [&[u8; 8]; 6] =
-    [b"content-", b"access-c", b"cache-co", b"strict-t", b"referrer", b"last-mod"];
+pub(super) const STANDARD: [&[u8; 8]; 6] = [
+    b"content-",
+    b"access-c",
+    b"cache-co",
+    b"strict-t",
+    b"referrer",
+    b"last-mod",
+];

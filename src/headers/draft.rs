@@ -83,7 +83,9 @@ impl Draft {
         let remaining = match (self.remaining, limit) {
             (Some(..0), None) => return None, // "Unlimited", or junk.
             (Some(remaining), _) => Some(remaining),
-            (None, _) => limit.zip(self.used.filter(|used| *used >= 0)).map(|(limit, used)| limit - used),
+            (None, _) => limit
+                .zip(self.used.filter(|used| *used >= 0))
+                .map(|(limit, used)| limit - used),
         };
         let reset = self.reset.map(|(_, moment)| moment);
         (limit.is_some() || remaining.is_some() || reset.is_some()).then(|| Quota {
@@ -109,8 +111,14 @@ impl Drafts {
     /// The first quota of a family that has not had this field yet: lists pair by position.
     pub fn next_without(&mut self, name: &Name, field: Field) -> Option<&mut Draft> {
         let bit = 1 << field as u16;
-        let open = |draft: &Draft| draft.family == name.family && !draft.is_policy && draft.seen & bit == 0;
-        let at = self.list.iter().position(open).or_else(|| self.push(Draft::new(name)))?;
+        let open = |draft: &Draft| {
+            draft.family == name.family && !draft.is_policy && draft.seen & bit == 0
+        };
+        let at = self
+            .list
+            .iter()
+            .position(open)
+            .or_else(|| self.push(Draft::new(name)))?;
         let draft = &mut self.list[at];
         draft.seen |= bit;
         Some(draft)
@@ -118,12 +126,19 @@ impl Drafts {
 
     pub fn add_policy(&mut self, policy: Draft) {
         if policy.limit.is_some() {
-            self.push(Draft { is_policy: true, ..policy });
+            self.push(Draft {
+                is_policy: true,
+                ..policy
+            });
         }
     }
 
     pub fn add_named(&mut self, stated: Draft) {
-        match self.list.iter_mut().find(|draft| draft.family == stated.family) {
+        match self
+            .list
+            .iter_mut()
+            .find(|draft| draft.family == stated.family)
+        {
             Some(draft) => draft.fill_from(&stated),
             None => drop(self.push(stated)),
         }
@@ -141,11 +156,23 @@ impl Drafts {
             self.join_policies();
         }
         for (at, draft) in self.list.iter().enumerate() {
-            let position = self.list[..at].iter().filter(|earlier| earlier.family == draft.family).count();
-            let source = draft.family.and_number(if draft.window.is_some() { 0 } else { position as u64 });
-            let Some(quota) = draft.quota(source, self.bucket, &mut from_now) else { continue };
+            let position = self.list[..at]
+                .iter()
+                .filter(|earlier| earlier.family == draft.family)
+                .count();
+            let source = draft.family.and_number(if draft.window.is_some() {
+                0
+            } else {
+                position as u64
+            });
+            let Some(quota) = draft.quota(source, self.bucket, &mut from_now) else {
+                continue;
+            };
             let is_own_list = |known: &Quota| known.source == draft.family.and_number(0);
-            match quotas.iter().position(|known| mirrors(known, &quota, is_own_list(known))) {
+            match quotas
+                .iter()
+                .position(|known| mirrors(known, &quota, is_own_list(known)))
+            {
                 Some(known) => merge(&mut quotas[known], quota),
                 None if quotas.len() < MAX_QUOTAS => quotas.push(quota),
                 None => {}
@@ -161,12 +188,22 @@ impl Drafts {
                 policy.is_policy
                     && !draft.is_policy
                     && draft.bucket.is_none()
-                    && draft.window.is_none_or(|window| Some(window) == policy.window)
-                    && draft.limit.map_or(draft.family == policy.family, |limit| Some(limit) == policy.limit)
+                    && draft
+                        .window
+                        .is_none_or(|window| Some(window) == policy.window)
+                    && draft.limit.map_or(draft.family == policy.family, |limit| {
+                        Some(limit) == policy.limit
+                    })
             };
-            let own = self.list.iter().position(|draft| draft.family == policy.family && fits(draft));
-            match own.or_else(|| self.list.iter().position(|draft| draft.unit == policy.unit && fits(draft)))
-            {
+            let own = self
+                .list
+                .iter()
+                .position(|draft| draft.family == policy.family && fits(draft));
+            match own.or_else(|| {
+                self.list
+                    .iter()
+                    .position(|draft| draft.unit == policy.unit && fits(draft))
+            }) {
                 Some(counts) => {
                     let policy = policy.clone();
                     self.list[counts].fill_from(&policy);
@@ -183,7 +220,10 @@ fn mirrors(known: &Quota, other: &Quota, same_list: bool) -> bool {
     fn agree<T: PartialEq>(a: Option<T>, b: Option<T>) -> bool {
         a.is_none() || b.is_none() || a == b
     }
-    let same_reset = known.reset_in.zip(other.reset_in).map(|(a, b)| a.abs_diff(b) <= SAME_RESET);
+    let same_reset = known
+        .reset_in
+        .zip(other.reset_in)
+        .map(|(a, b)| a.abs_diff(b) <= SAME_RESET);
     let same_remaining = known.remaining.is_some() && known.remaining == other.remaining;
     let same_limit = known.limit.is_some() && known.limit == other.limit;
     let only_reset = |quota: &Quota| quota.limit.is_none() && quota.remaining.is_none();

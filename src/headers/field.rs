@@ -14,18 +14,24 @@ use crate::id::{Id, Unit};
 
 pub(super) fn read(name: &Name, value: &HeaderValue, drafts: &mut Drafts) {
     // Nearly every value is one whole number.
-    if let Some((field, number)) =
-        name.field.zip(value::digits(value.as_bytes())).filter(|_| !name.milliseconds)
-        && matches!(field, Field::Limit | Field::Remaining | Field::Used | Field::Reset)
+    if let Some((field, number)) = name
+        .field
+        .zip(value::digits(value.as_bytes()))
+        .filter(|_| !name.milliseconds)
+        && matches!(
+            field,
+            Field::Limit | Field::Remaining | Field::Used | Field::Reset
+        )
     {
         match (field, drafts.next_without(name, field)) {
             (_, None) => {}
             (Field::Limit, Some(draft)) => draft.limit = draft.limit.or(Some(number)),
             (Field::Remaining, Some(draft)) => draft.remaining = Some(number),
             (Field::Used, Some(draft)) => draft.used = Some(number),
-            (_, Some(draft)) => {
-                draft.set_reset(field, value::by_size(Duration::from_secs(number.unsigned_abs())))
-            }
+            (_, Some(draft)) => draft.set_reset(
+                field,
+                value::by_size(Duration::from_secs(number.unsigned_abs())),
+            ),
         }
         return;
     }
@@ -33,7 +39,9 @@ pub(super) fn read(name: &Name, value: &HeaderValue, drafts: &mut Drafts) {
     match name.field {
         _ if text.is_empty() => {}
         Some(Field::Bucket) => drafts.bucket = Some(Id::of(text)),
-        Some(field @ (Field::Reset | Field::ResetAfter | Field::ResetTime)) if !name.milliseconds => {
+        Some(field @ (Field::Reset | Field::ResetAfter | Field::ResetTime))
+            if !name.milliseconds =>
+        {
             for moment in value::moments(text) {
                 if let Some(draft) = drafts.next_without(name, field) {
                     draft.set_reset(field, moment);
@@ -46,7 +54,9 @@ pub(super) fn read(name: &Name, value: &HeaderValue, drafts: &mut Drafts) {
 
 fn read_member(name: &Name, member: &str, drafts: &mut Drafts) {
     let head = value::bare(member);
-    if head.starts_with(|first: char| first.is_ascii_digit() || first == '-') && !member.starts_with('"') {
+    if head.starts_with(|first: char| first.is_ascii_digit() || first == '-')
+        && !member.starts_with('"')
+    {
         read_figure(name, head, member, drafts);
     } else if name.field.is_none() && !member.starts_with('"') && head.contains(['=', ':']) {
         read_pairs(name, member, drafts);
@@ -67,7 +77,16 @@ fn read_figure(name: &Name, head: &str, member: &str, drafts: &mut Drafts) {
     };
     let mut stated = Draft::new(name);
     if let Some((used, limit)) = head.split_once('/') {
-        set(&mut stated, if field == Field::Limit { Field::Used } else { field }, used.trim_ascii(), false);
+        set(
+            &mut stated,
+            if field == Field::Limit {
+                Field::Used
+            } else {
+                field
+            },
+            used.trim_ascii(),
+            false,
+        );
         set(&mut stated, Field::Limit, limit.trim_ascii(), false);
     } else if let Some((count, window)) = head.split_once(':') {
         set(&mut stated, field, count.trim_ascii(), false);
@@ -91,12 +110,19 @@ fn read_figure(name: &Name, head: &str, member: &str, drafts: &mut Drafts) {
 /// `limit=100`, `total=30; remaining=29` or `user-hour-lim:3600;user-hour-rem:3598`.
 fn read_pairs(name: &Name, member: &str, drafts: &mut Drafts) {
     for (key, text) in value::split(member, b';').filter_map(pair) {
-        let Some(key) = value::lower_case(key) else { continue };
-        let Some(inner) = name::read_parameter(&key) else { continue };
+        let Some(key) = value::lower_case(key) else {
+            continue;
+        };
+        let Some(inner) = name::read_parameter(&key) else {
+            continue;
+        };
         let Some(field) = inner.field else { continue };
         // Here the header's own words name an endpoint, not a unit.
-        let name =
-            Name { family: name.family.and_id(inner.family), window: inner.window.or(name.window), ..inner };
+        let name = Name {
+            family: name.family.and_id(inner.family),
+            window: inner.window.or(name.window),
+            ..inner
+        };
         if let Some(draft) = drafts.next_without(&name, field) {
             set(draft, field, text, inner.milliseconds);
         }
@@ -106,7 +132,10 @@ fn read_pairs(name: &Name, member: &str, drafts: &mut Drafts) {
 /// `"api";r=50;t=30` or `"api";q=100;w=60`, which join by name. A malformed member is dropped whole.
 fn read_named(name: &Name, head: &str, member: &str, drafts: &mut Drafts) {
     let is_policy = name.field.is_some();
-    let mut stated = Draft::new(&Name { family: name.family.and(head), ..*name });
+    let mut stated = Draft::new(&Name {
+        family: name.family.and(head),
+        ..*name
+    });
     stated.bucket = Some(Id::of(head));
     for pair in parameters(member) {
         let Some((key, text)) = pair else { return };
@@ -119,19 +148,26 @@ fn read_named(name: &Name, head: &str, member: &str, drafts: &mut Drafts) {
             return;
         }
     }
-    if if is_policy { stated.limit.is_some() } else { stated.remaining.is_some() } {
+    if if is_policy {
+        stated.limit.is_some()
+    } else {
+        stated.remaining.is_some()
+    } {
         drafts.add_named(stated);
     }
 }
 
 /// The parameters after a member's head. A flag has an empty value; `None` is not a parameter at all.
 fn parameters(member: &str) -> impl Iterator<Item = Option<(&str, &str)>> {
-    let items = value::split(member, b';').skip(1).filter(|item| !item.is_empty());
+    let items = value::split(member, b';')
+        .skip(1)
+        .filter(|item| !item.is_empty());
     items.map(|item| (!item.starts_with('"')).then(|| pair(item).unwrap_or((item, ""))))
 }
 
 fn pair(item: &str) -> Option<(&str, &str)> {
-    item.split_once(['=', ':']).map(|(key, text)| (key.trim_ascii(), value::bare(text)))
+    item.split_once(['=', ':'])
+        .map(|(key, text)| (key.trim_ascii(), value::bare(text)))
 }
 
 fn parameter(key: &str) -> Option<Field> {
@@ -158,8 +194,14 @@ fn set(draft: &mut Draft, field: Field, text: &str, milliseconds: bool) -> bool 
             moment.is_some()
         }
         Field::Window => {
-            let window = if milliseconds { value::milliseconds(text) } else { value::span(text) };
-            draft.window = window.filter(|window| *window > Duration::ZERO).or(draft.window);
+            let window = if milliseconds {
+                value::milliseconds(text)
+            } else {
+                value::span(text)
+            };
+            draft.window = window
+                .filter(|window| *window > Duration::ZERO)
+                .or(draft.window);
             window.is_some()
         }
         Field::Unit => {

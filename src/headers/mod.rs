@@ -56,13 +56,19 @@ pub(crate) fn parse_into(
     for (name, value) in headers {
         match name.as_str() {
             "date" => date = date.or(Some(value)),
-            "age" => signals.cached |= text(value).and_then(value::number).is_some_and(|age| age > 0.0),
+            "age" => {
+                signals.cached |= text(value)
+                    .and_then(value::number)
+                    .is_some_and(|age| age > 0.0)
+            }
             "retry-after" => retry_after = true,
             name if name::may_state_a_quota(name) => {
                 name::with_meaning(name, |name| field::read(name, value, &mut drafts));
             }
             name if dialects::RETRY_AFTER_MS.contains(&name) => {
-                retry_after_ms = text(value).and_then(value::milliseconds).filter(|wait| !wait.is_zero());
+                retry_after_ms = text(value)
+                    .and_then(value::milliseconds)
+                    .filter(|wait| !wait.is_zero());
             }
             _ => {}
         }
@@ -73,12 +79,21 @@ pub(crate) fn parse_into(
         Moment::In(wait) => wait,
         Moment::At(time) => time.saturating_sub(*clock.get_or_insert_with(|| {
             signals.date = date.and_then(date::parse_header);
-            signals.date.unwrap_or_else(|| now().duration_since(UNIX_EPOCH).unwrap_or(Duration::ZERO))
+            signals
+                .date
+                .unwrap_or_else(|| now().duration_since(UNIX_EPOCH).unwrap_or(Duration::ZERO))
         })),
     };
     if retry_after {
-        let lines = headers.get_all(http::header::RETRY_AFTER).iter().filter_map(text);
-        signals.retry_after = lines.flat_map(value::moments).flatten().map(&mut from_now).max();
+        let lines = headers
+            .get_all(http::header::RETRY_AFTER)
+            .iter()
+            .filter_map(text);
+        signals.retry_after = lines
+            .flat_map(value::moments)
+            .flatten()
+            .map(&mut from_now)
+            .max();
     }
     signals.retry_after = retry_after_ms.or(signals.retry_after);
     if !signals.cached {
@@ -86,12 +101,17 @@ pub(crate) fn parse_into(
     }
     signals.refusal = match status {
         StatusCode::TOO_MANY_REQUESTS => true,
-        StatusCode::FORBIDDEN => signals.retry_after.is_some() || signals.quotas.iter().any(Quota::is_empty),
+        StatusCode::FORBIDDEN => {
+            signals.retry_after.is_some() || signals.quotas.iter().any(Quota::is_empty)
+        }
         StatusCode::SERVICE_UNAVAILABLE => signals.retry_after.is_some(),
         _ => false,
     };
 }
 
 fn text(value: &HeaderValue) -> Option<&str> {
-    (value.len() <= MAX_VALUE_LEN).then(|| value.to_str().ok()).flatten().map(str::trim_ascii)
+    (value.len() <= MAX_VALUE_LEN)
+        .then(|| value.to_str().ok())
+        .flatten()
+        .map(str::trim_ascii)
 }

@@ -26,8 +26,13 @@ pub(super) struct Name {
 /// A quick test that passes every name that [`read`] accepts.
 #[inline]
 pub(super) fn may_state_a_quota(name: &str) -> bool {
-    let is_standard = name.as_bytes().first_chunk().is_some_and(|start| dialects::STANDARD.contains(&start));
-    ("ratelimit".len()..=MAX_NAME_LEN).contains(&name.len()) && !is_standard && find_limit(name).is_some()
+    let is_standard = name
+        .as_bytes()
+        .first_chunk()
+        .is_some_and(|start| dialects::STANDARD.contains(&start));
+    ("ratelimit".len()..=MAX_NAME_LEN).contains(&name.len())
+        && !is_standard
+        && find_limit(name).is_some()
 }
 
 /// Finds `limit` by looking at every fifth byte, since this runs for each header of each response.
@@ -36,12 +41,20 @@ fn find_limit(name: &str) -> Option<usize> {
     /// For each byte, one more than its last position in `limit`.
     static POSITION: [u8; 256] = {
         let mut table = [0; 256];
-        (table[b'l' as usize], table[b'm' as usize], table[b'i' as usize], table[b't' as usize]) =
-            (1, 3, 4, 5);
+        (
+            table[b'l' as usize],
+            table[b'm' as usize],
+            table[b'i' as usize],
+            table[b't' as usize],
+        ) = (1, 3, 4, 5);
         table
     };
     let bytes = name.as_bytes();
-    let is_at = |start: usize| bytes.get(start..start + 5).is_some_and(|word| word == b"limit");
+    let is_at = |start: usize| {
+        bytes
+            .get(start..start + 5)
+            .is_some_and(|word| word == b"limit")
+    };
     let mut probe = 4;
     while let Some(&byte) = bytes.get(probe) {
         match usize::from(POSITION[usize::from(byte)]) {
@@ -62,11 +75,14 @@ pub(super) fn with_meaning(name: &str, then: impl FnOnce(&Name)) {
         static READ: RefCell<Remembered> = const { RefCell::new(Remembered { slots: [NO_NAME; 24], oldest: 0 }) };
     }
     READ.with_borrow_mut(|Remembered { slots, oldest }| {
-        let at = slots.iter().position(|(known, _)| known.as_str() == name).unwrap_or_else(|| {
-            let at = std::mem::replace(oldest, (*oldest + 1) % slots.len());
-            slots[at] = (ArrayString::from(name).unwrap_or_default(), read(name));
-            at
-        });
+        let at = slots
+            .iter()
+            .position(|(known, _)| known.as_str() == name)
+            .unwrap_or_else(|| {
+                let at = std::mem::replace(oldest, (*oldest + 1) % slots.len());
+                slots[at] = (ArrayString::from(name).unwrap_or_default(), read(name));
+                at
+            });
         if let Some(meaning) = &slots[at].1 {
             then(meaning);
         }
@@ -87,7 +103,10 @@ fn read(name: &str) -> Option<Name> {
         return None;
     }
     let mut words = Words::new(Id::of(head));
-    match dialects::MARKERS.iter().find_map(|marker| head.strip_suffix(marker)) {
+    match dialects::MARKERS
+        .iter()
+        .find_map(|marker| head.strip_suffix(marker))
+    {
         Some("" | "x-") => {}
         Some(provider) => split(provider).for_each(|word| words.push_provider(word)),
         // Without the marker a window must be named, as in `X-DayLimit-Remaining`.
@@ -142,7 +161,9 @@ impl<'a> Words<'a> {
     fn push_provider(&mut self, word: &'a str) {
         let last = unglue(word).map_or(word, |(_, last)| last);
         match dialects::word(word).or_else(|| dialects::word(last)) {
-            Some(Word::Window(window)) if last.len() > 1 => (self.window, self.names_window) = (window, true),
+            Some(Word::Window(window)) if last.len() > 1 => {
+                (self.window, self.names_window) = (window, true)
+            }
             Some(Word::Preview) => self.rejected = true,
             _ => {}
         }
@@ -158,7 +179,9 @@ impl<'a> Words<'a> {
             Some(Word::Filler) => {}
             None => match (word.parse(), unglue(word)) {
                 (Ok(count), _) => self.count = Some(count),
-                (_, Some((first, last))) => [first, last].into_iter().for_each(|word| self.push(word)),
+                (_, Some((first, last))) => {
+                    [first, last].into_iter().for_each(|word| self.push(word))
+                }
                 _ => self.rejected |= self.unit.try_push(word).is_err(),
             },
         }
@@ -167,14 +190,19 @@ impl<'a> Words<'a> {
     fn push_field(&mut self, field: Field) {
         self.field = match (self.field, field) {
             // The vaguer word yields: `Limit-Remaining`, `Remaining-Count`, `Bucket-Remaining`.
-            (None | Some(Field::Bucket), _) | (Some(Field::Reset), Field::ResetAfter) => Some(field),
+            (None | Some(Field::Bucket), _) | (Some(Field::Reset), Field::ResetAfter) => {
+                Some(field)
+            }
             (Some(Field::Limit), field) if field != Field::Bucket => Some(field),
             (known, _) => known,
         };
     }
 
     fn push_window(&mut self, word: &str, window: Option<Duration>) {
-        let is_time = matches!(self.field, Some(Field::Reset | Field::ResetAfter | Field::Window));
+        let is_time = matches!(
+            self.field,
+            Some(Field::Reset | Field::ResetAfter | Field::Window)
+        );
         if is_time && self.count.is_none() && word == "seconds" {
             return; // `Reset-Seconds` gives the value's unit, not a window.
         }
@@ -185,7 +213,11 @@ impl<'a> Words<'a> {
     }
 
     fn finish(self) -> Option<Name> {
-        let unit = if self.unit.is_empty() { Unit::REQUESTS } else { Unit::from_words(self.unit) };
+        let unit = if self.unit.is_empty() {
+            Unit::REQUESTS
+        } else {
+            Unit::from_words(self.unit)
+        };
         (!self.rejected).then(|| Name {
             family: self.family.and_id(unit.id()),
             unit,
@@ -201,12 +233,14 @@ fn unglue(word: &str) -> Option<(&str, &str)> {
     if word == "tokens" || word == "requests" {
         return None;
     }
-    (1..word.len()).filter_map(|at| word.split_at_checked(at)).find(|(first, last)| {
-        let is_count = first.bytes().all(|byte| byte.is_ascii_digit());
-        match dialects::word(last) {
-            Some(Word::Window(_)) => is_count || dialects::word(first) == Some(Word::Owner),
-            Some(Word::Field(Field::Limit | Field::Remaining | Field::Reset)) => last.len() > 4,
-            _ => false,
-        }
-    })
+    (1..word.len())
+        .filter_map(|at| word.split_at_checked(at))
+        .find(|(first, last)| {
+            let is_count = first.bytes().all(|byte| byte.is_ascii_digit());
+            match dialects::word(last) {
+                Some(Word::Window(_)) => is_count || dialects::word(first) == Some(Word::Owner),
+                Some(Word::Field(Field::Limit | Field::Remaining | Field::Reset)) => last.len() > 4,
+                _ => false,
+            }
+        })
 }

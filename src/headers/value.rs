@@ -24,13 +24,20 @@ pub(super) fn number(text: &str) -> Option<f64> {
 
 /// Up to 18 digits and nothing else.
 pub(super) fn digits(bytes: &[u8]) -> Option<i64> {
-    let next = |number: i64, byte: &u8| byte.is_ascii_digit().then(|| number * 10 + i64::from(byte - b'0'));
-    (1..=18).contains(&bytes.len()).then(|| bytes.iter().try_fold(0, next))?
+    let next = |number: i64, byte: &u8| {
+        byte.is_ascii_digit()
+            .then(|| number * 10 + i64::from(byte - b'0'))
+    };
+    (1..=18)
+        .contains(&bytes.len())
+        .then(|| bytes.iter().try_fold(0, next))?
 }
 
 /// A count, rounded down. It is negative where the server means "unlimited" or "overdrawn".
 pub(super) fn count(text: &str) -> Option<i64> {
-    text.parse().ok().or_else(|| number(text).map(|number| number.floor() as i64))
+    text.parse()
+        .ok()
+        .or_else(|| number(text).map(|number| number.floor() as i64))
 }
 
 pub(super) fn milliseconds(text: &str) -> Option<Duration> {
@@ -44,7 +51,11 @@ pub(super) fn span(text: &str) -> Option<Duration> {
     }
     match number(text) {
         Some(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        None => lower_case(text)?.parse::<jiff::SignedDuration>().ok()?.try_into().ok(),
+        None => lower_case(text)?
+            .parse::<jiff::SignedDuration>()
+            .ok()?
+            .try_into()
+            .ok(),
     }
 }
 
@@ -69,13 +80,18 @@ pub(super) fn by_size(span: Duration) -> Option<Moment> {
 pub(super) fn moments(text: &str) -> impl Iterator<Item = Option<Moment>> {
     let is_date = text.starts_with(|first: char| first.is_ascii_alphabetic());
     let whole = (is_date || !text.contains(',')).then(|| moment(bare(text)));
-    let parts = whole.is_none().then(|| text.split(',').map(|part| moment(bare(part))));
+    let parts = whole
+        .is_none()
+        .then(|| text.split(',').map(|part| moment(bare(part))));
     whole.into_iter().chain(parts.into_iter().flatten())
 }
 
 /// A list member without its parameters, spaces and quotes.
 pub(super) fn bare(member: &str) -> &str {
-    let end = member.bytes().position(|byte| byte == b';').unwrap_or(member.len());
+    let end = member
+        .bytes()
+        .position(|byte| byte == b';')
+        .unwrap_or(member.len());
     member[..end].trim_ascii().trim_matches('"')
 }
 

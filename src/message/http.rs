@@ -12,7 +12,12 @@ use crate::{body::Recorded, replay::Replay};
 
 fn target(uri: &Uri) -> Target<'_> {
     let authority = uri.authority().map_or("", |authority| authority.as_str());
-    Target { scheme: uri.scheme_str(), authority, path: uri.path(), query: uri.query() }
+    Target {
+        scheme: uri.scheme_str(),
+        authority,
+        path: uri.path(),
+        query: uri.query(),
+    }
 }
 
 impl<B: 'static> super::Request for http::Request<B> {}
@@ -33,7 +38,9 @@ impl<B: 'static> sealed::Request for http::Request<B> {
     }
 
     fn take_over(&self) -> bool {
-        (self.body() as &dyn Any).downcast_ref().is_none_or(Recorded::take_over)
+        (self.body() as &dyn Any)
+            .downcast_ref()
+            .is_none_or(Recorded::take_over)
     }
 }
 
@@ -51,7 +58,11 @@ impl<B> super::Response for http::Response<B> {}
 
 impl<B> sealed::Response for http::Response<B> {
     fn view(&self) -> ResponseView<'_> {
-        ResponseView { status: self.status(), headers: self.headers(), extensions: self.extensions() }
+        ResponseView {
+            status: self.status(),
+            headers: self.headers(),
+            extensions: self.extensions(),
+        }
     }
 
     fn extensions_mut(&mut self) -> &mut Extensions {
@@ -60,7 +71,10 @@ impl<B> sealed::Response for http::Response<B> {
 
     fn last_hop(&self) -> Option<Target<'_>> {
         #[cfg(feature = "follow-redirect")]
-        if let Some(last) = self.extensions().get::<tower_http::follow_redirect::RequestUri>() {
+        if let Some(last) = self
+            .extensions()
+            .get::<tower_http::follow_redirect::RequestUri>()
+        {
             return Some(target(&last.0));
         }
         None

@@ -15,7 +15,12 @@ use crate::replay::Replay;
 const NO_URL: &str = "no.url.provided.local";
 
 fn target(url: &Url) -> Target<'_> {
-    Target { scheme: Some(url.scheme()), authority: url.authority(), path: url.path(), query: url.query() }
+    Target {
+        scheme: Some(url.scheme()),
+        authority: url.authority(),
+        path: url.path(),
+        query: url.query(),
+    }
 }
 
 impl super::Request for reqwest::Request {}
@@ -40,7 +45,11 @@ impl super::Response for reqwest::Response {}
 
 impl sealed::Response for reqwest::Response {
     fn view(&self) -> ResponseView<'_> {
-        ResponseView { status: self.status(), headers: self.headers(), extensions: self.extensions() }
+        ResponseView {
+            status: self.status(),
+            headers: self.headers(),
+            extensions: self.extensions(),
+        }
     }
 
     fn extensions_mut(&mut self) -> &mut Extensions {

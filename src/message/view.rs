@@ -55,7 +55,9 @@ impl<'a> RequestView<'a> {
 /// Shows no path, query or header, which may hold secrets.
 impl fmt::Debug for RequestView<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RequestView").field("method", self.method).finish_non_exhaustive()
+        f.debug_struct("RequestView")
+            .field("method", self.method)
+            .finish_non_exhaustive()
     }
 }
 
@@ -86,6 +88,8 @@ impl<'a> ResponseView<'a> {
 
 impl fmt::Debug for ResponseView<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseView").field("status", &self.status).finish_non_exhaustive()
+        f.debug_struct("ResponseView")
+            .field("status", &self.status)
+            .finish_non_exhaustive()
     }
 }

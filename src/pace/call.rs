@@ -30,7 +30,10 @@ pub(crate) struct Call {
 
 impl Call {
     pub(super) fn stated_cost(&self, unit: Id) -> Option<i64> {
-        self.costs.iter().find(|(id, _)| *id == unit).map(|(_, cost)| amount(*cost))
+        self.costs
+            .iter()
+            .find(|(id, _)| *id == unit)
+            .map(|(_, cost)| amount(*cost))
     }
 }
 
@@ -51,16 +54,25 @@ pub(super) struct AverageCost(f64);
 
 impl AverageCost {
     pub fn record(&mut self, cost: f64) {
-        self.0 = if self.0 == 0.0 { cost } else { self.0 + (cost - self.0) / 8.0 };
+        self.0 = if self.0 == 0.0 {
+            cost
+        } else {
+            self.0 + (cost - self.0) / 8.0
+        };
     }
 
     /// A request counts as one unless it says otherwise. A guess never exceeds `limit`.
     pub fn of(self, call: &Call, unit: Id, limit: i64) -> i64 {
-        call.stated_cost(unit).unwrap_or_else(|| self.guess(unit, limit))
+        call.stated_cost(unit)
+            .unwrap_or_else(|| self.guess(unit, limit))
     }
 
     pub fn guess(self, unit: Id, limit: i64) -> i64 {
-        if unit == Unit::REQUESTS.id() { 1 } else { (self.0.round() as i64).min(limit).max(1) }
+        if unit == Unit::REQUESTS.id() {
+            1
+        } else {
+            (self.0.round() as i64).min(limit).max(1)
+        }
     }
 }
 
@@ -95,7 +107,10 @@ pub(super) struct Mark {
 
 impl Ticket {
     pub(super) fn mark(&self) -> Mark {
-        Mark { seq: self.seq, at: self.at }
+        Mark {
+            seq: self.seq,
+            at: self.at,
+        }
     }
 
     /// Whether the moment of its departure goes into the state.
@@ -125,7 +140,12 @@ impl Answer {
     /// An answer that says nothing, which is all that is known of a redirect followed beneath the layer.
     #[inline]
     pub fn bare() -> Answer {
-        Answer { kind: AnswerKind::Other, signals: Signals::default(), is_last_attempt: false, jitter: 0.0 }
+        Answer {
+            kind: AnswerKind::Other,
+            signals: Signals::default(),
+            is_last_attempt: false,
+            jitter: 0.0,
+        }
     }
 }
 
@@ -145,6 +165,9 @@ pub(crate) enum AnswerKind {
 
 impl AnswerKind {
     pub fn is_refusal(self) -> bool {
-        matches!(self, AnswerKind::Refused | AnswerKind::BucketEmpty | AnswerKind::Unavailable)
+        matches!(
+            self,
+            AnswerKind::Refused | AnswerKind::BucketEmpty | AnswerKind::Unavailable
+        )
     }
 }

@@ -7,7 +7,8 @@ impl State {
     /// Corrects the count of calls in flight to what the workers report. The rest will never be answered.
     pub fn set_in_flight(&mut self, in_flight: u32) {
         if in_flight < self.in_flight || in_flight == 0 {
-            self.budget.on_abandoned(self.in_flight - in_flight, self.in_flight);
+            self.budget
+                .on_abandoned(self.in_flight - in_flight, self.in_flight);
         }
         self.in_flight = in_flight;
     }
@@ -37,10 +38,18 @@ impl State {
 
     /// How many more calls the quotas and the concurrency cap have room for, if any is known.
     pub fn room(&self, rules: &Rules, now: Time) -> Option<i64> {
-        let counted = rules.limits.iter().filter(|limit| limit.unit == Unit::REQUESTS);
+        let counted = rules
+            .limits
+            .iter()
+            .filter(|limit| limit.unit == Unit::REQUESTS);
         let written = counted.map(|limit| amount(limit.count) - self.written.used(limit, now));
-        let free = self.concurrency_cap(rules).map(|cap| i64::from(cap) - i64::from(self.in_flight));
-        written.chain(free).chain(self.budget.calls_in_credit()).min()
+        let free = self
+            .concurrency_cap(rules)
+            .map(|cap| i64::from(cap) - i64::from(self.in_flight));
+        written
+            .chain(free)
+            .chain(self.budget.calls_in_credit())
+            .min()
     }
 
     /// Whether stored bytes that decoded are also safe to compute with.

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Call, Denial, History, Reason, Rules, Ticket, Time, Wait, call::Mark, time::scale, wait::WHOLE_HOST,
+    Call, Denial, History, Reason, Rules, Ticket, Time, Wait, call::Mark, time::scale,
+    wait::WHOLE_HOST,
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
@@ -69,7 +70,13 @@ impl Hold {
             || !patient && (self.streak >= GIVE_UP_REFUSALS || self.spent_calls >= GIVE_UP_CALLS)
     }
 
-    pub fn check(&self, call: &Call, rules: &Rules, now: Time, wait: &mut Wait) -> Result<(), Denial> {
+    pub fn check(
+        &self,
+        call: &Call,
+        rules: &Rules,
+        now: Time,
+        wait: &mut Wait,
+    ) -> Result<(), Denial> {
         if self.accepting && self.until <= now && !self.abandoned {
             return Ok(());
         }
@@ -78,7 +85,9 @@ impl Hold {
         }
         let next_scout = self.until.max(self.next_scout);
         if self.gave_up(call.bulk || rules.patient) && next_scout > now {
-            return Err(Denial::GaveUp { next_scout: Some(next_scout - now) });
+            return Err(Denial::GaveUp {
+                next_scout: Some(next_scout - now),
+            });
         }
         check_pause(self.until, call, rules, now)?;
         wait.firm(self.until, Reason::Hold, WHOLE_HOST);
@@ -95,7 +104,11 @@ impl Hold {
 
     pub fn on_send(&mut self, ticket: &Ticket, interval: impl FnOnce() -> Duration) {
         if !self.accepting {
-            let least = if self.gave_up(false) { GIVEN_UP_SCOUT_INTERVAL } else { Duration::ZERO };
+            let least = if self.gave_up(false) {
+                GIVEN_UP_SCOUT_INTERVAL
+            } else {
+                Duration::ZERO
+            };
             (self.scout_seq, self.next_scout) = (ticket.seq, ticket.at + interval().max(least));
         }
     }
@@ -137,7 +150,9 @@ impl Hold {
         if history.refusals < 2 {
             self.refused_share += (1.0 - self.refused_share) / 16.0;
         }
-        if others_accepted && is_healthy && (history.own >= 2 || self.accepting && self.own_run < MAX_OWN_RUN)
+        if others_accepted
+            && is_healthy
+            && (history.own >= 2 || self.accepting && self.own_run < MAX_OWN_RUN)
         {
             Blame::Own
         } else if self.left_before_hold(ticket) {
@@ -153,20 +168,37 @@ impl Hold {
     }
 
     pub fn on_new_burst(&mut self, is_last_attempt: bool, next_seq: u64, rules: &Rules, now: Time) {
-        self.began = Mark { seq: next_seq, at: now };
+        self.began = Mark {
+            seq: next_seq,
+            at: now,
+        };
         self.streak += 1;
         self.spent_calls += u32::from(is_last_attempt);
         let gave_up = self.gave_up(rules.patient);
         self.abandoned |= gave_up && rules.crawler;
-        self.next_scout = if gave_up { now + GIVEN_UP_SCOUT_INTERVAL } else { Time::PAST };
+        self.next_scout = if gave_up {
+            now + GIVEN_UP_SCOUT_INTERVAL
+        } else {
+            Time::PAST
+        };
     }
 
     /// Holds the host until then at least, and has a scout go first afterwards.
     pub fn extend(&mut self, until: Time, next_seq: u64, now: Time) {
         if until > self.until.max(now) {
             if self.accepting || self.until <= now && self.began.at < now {
-                (self.began, self.accepting) = (Mark { seq: next_seq, at: now }, false);
-                self.next_scout = if self.gave_up(false) { self.next_scout } else { Time::PAST };
+                (self.began, self.accepting) = (
+                    Mark {
+                        seq: next_seq,
+                        at: now,
+                    },
+                    false,
+                );
+                self.next_scout = if self.gave_up(false) {
+                    self.next_scout
+                } else {
+                    Time::PAST
+                };
             }
             self.until = until;
         }
@@ -174,14 +206,25 @@ impl Hold {
 }
 
 /// Fails an impatient call that a hold would keep for longer than `max_pause`.
-pub(super) fn check_pause(until: Time, call: &Call, rules: &Rules, now: Time) -> Result<(), Denial> {
+pub(super) fn check_pause(
+    until: Time,
+    call: &Call,
+    rules: &Rules,
+    now: Time,
+) -> Result<(), Denial> {
     let is_long = until > now && until - now > rules.max_pause;
-    if is_long && !call.bulk { Err(Denial::Held { left: until - now }) } else { Ok(()) }
+    if is_long && !call.bulk {
+        Err(Denial::Held { left: until - now })
+    } else {
+        Ok(())
+    }
 }
 
 /// The wait after the `nth` refusal in a row, before jitter.
 pub(super) fn length(stated: Option<Duration>, nth: u32, rules: &Rules) -> Duration {
-    let backoff = FIRST_BACKOFF.saturating_mul(1 << nth.saturating_sub(1).min(6)).min(MAX_BACKOFF);
+    let backoff = FIRST_BACKOFF
+        .saturating_mul(1 << nth.saturating_sub(1).min(6))
+        .min(MAX_BACKOFF);
     let length = match stated.map(|stated| stated.min(rules.max_hold)) {
         Some(stated) if nth < 2 => stated,
         stated => backoff.max(stated.unwrap_or_default()),
@@ -191,6 +234,11 @@ pub(super) fn length(stated: Option<Duration>, nth: u32, rules: &Rules) -> Durat
 
 /// Jitter never carries a hold past `max_pause` or `max_hold`, where it would change what calls do.
 pub(super) fn with_jitter(length: Duration, jitter: f64, rules: &Rules) -> Duration {
-    let bounds = [rules.max_pause, rules.max_hold].into_iter().filter(|bound| *bound >= length);
-    bounds.fold(length.saturating_add(scale((length / 10).min(MAX_JITTER), jitter)), Duration::min)
+    let bounds = [rules.max_pause, rules.max_hold]
+        .into_iter()
+        .filter(|bound| *bound >= length);
+    bounds.fold(
+        length.saturating_add(scale((length / 10).min(MAX_JITTER), jitter)),
+        Duration::min,
+    )
 }

@@ -50,12 +50,17 @@ impl Log {
     }
 
     fn live(&self, now: Time, span: Span) -> [impl Iterator<Item = (Time, i64)>; 2] {
-        [(&self.left, span.window.saturating_add(span.transit)), (&self.answered, span.window)].map(
-            |(entries, lifetime)| {
-                let expiries = entries.list.iter().map(move |entry| (entry.last + lifetime, entry.amount));
-                expiries.skip_while(move |(expiry, _)| *expiry <= now)
-            },
-        )
+        [
+            (&self.left, span.window.saturating_add(span.transit)),
+            (&self.answered, span.window),
+        ]
+        .map(|(entries, lifetime)| {
+            let expiries = entries
+                .list
+                .iter()
+                .map(move |entry| (entry.last + lifetime, entry.amount));
+            expiries.skip_while(move |(expiry, _)| *expiry <= now)
+        })
     }
 
     /// When each part of what still counts expires, in order.
@@ -67,7 +72,11 @@ impl Log {
     }
 
     pub fn used(&self, now: Time, span: Span) -> i64 {
-        self.live(now, span).into_iter().flatten().map(|(_, amount)| amount).sum()
+        self.live(now, span)
+            .into_iter()
+            .flatten()
+            .map(|(_, amount)| amount)
+            .sum()
     }
 
     /// The moment from which no more than `allowed` still counts. It is in the past if that is so already.
@@ -78,8 +87,14 @@ impl Log {
         let (mut used, mut time) = (self.used(now, span), Time::PAST);
         let [mut left, mut answered] = self.live(now, span).map(Iterator::peekable);
         while used > allowed {
-            let left_first = left.peek().is_some_and(|next| answered.peek().is_none_or(|other| next < other));
-            let Some((expiry, amount)) = (if left_first { left.next() } else { answered.next() }) else {
+            let left_first = left
+                .peek()
+                .is_some_and(|next| answered.peek().is_none_or(|other| next < other));
+            let Some((expiry, amount)) = (if left_first {
+                left.next()
+            } else {
+                answered.next()
+            }) else {
                 break;
             };
             (used, time) = (used - amount, expiry);
@@ -95,11 +110,18 @@ impl Log {
     /// An entry that began before `time` counts in proportion.
     pub fn answered_since(&self, time: Time) -> i64 {
         let part = |entry: &Entry| match entry.first < time {
-            true => (entry.amount as f64 * (entry.last - time).div_duration_f64(entry.last - entry.first))
-                .ceil() as i64,
+            true => (entry.amount as f64
+                * (entry.last - time).div_duration_f64(entry.last - entry.first))
+            .ceil() as i64,
             false => entry.amount,
         };
-        self.answered.list.iter().rev().take_while(|entry| entry.last > time).map(part).sum()
+        self.answered
+            .list
+            .iter()
+            .rev()
+            .take_while(|entry| entry.last > time)
+            .map(part)
+            .sum()
     }
 
     /// Keeps one part in `parts` of each entry.
@@ -145,15 +167,25 @@ impl Entries {
             (entry.last, entry.amount) = (entry.last.max(now), entry.amount + amount);
             return;
         }
-        while let Some(entry) = self.list.front().filter(|entry| entry.last.shifted(lifetime) <= now) {
+        while let Some(entry) = self
+            .list
+            .front()
+            .filter(|entry| entry.last.shifted(lifetime) <= now)
+        {
             self.total -= entry.amount;
             self.list.pop_front();
         }
-        self.list.push_back(Entry { first: now, last: now, amount });
+        self.list.push_back(Entry {
+            first: now,
+            last: now,
+            amount,
+        });
     }
 
     fn remove(&mut self, amount: i64, at: Time) {
-        let Some(index) = self.list.iter().rposition(|entry| entry.first <= at) else { return };
+        let Some(index) = self.list.iter().rposition(|entry| entry.first <= at) else {
+            return;
+        };
         let entry = &mut self.list[index];
         let removed = amount.min(entry.amount);
         entry.amount -= removed;

@@ -81,7 +81,10 @@ impl State {
             share: 1,
             last_sent: Time::PAST,
             sent_before: Time::PAST,
-            last_left: Mark { seq: u64::MAX, at: Time::PAST },
+            last_left: Mark {
+                seq: u64::MAX,
+                at: Time::PAST,
+            },
             asked_gap: Duration::ZERO,
             timing: Timing::default(),
             hold: Hold::default(),
@@ -97,19 +100,38 @@ impl State {
 
     fn traffic(&self, has_budget: bool) -> Traffic {
         let scout_interval = self.timing.scout_interval();
-        Traffic { in_flight: self.in_flight, has_budget, scout_interval, share: self.share }
+        Traffic {
+            in_flight: self.in_flight,
+            has_budget,
+            scout_interval,
+            share: self.share,
+        }
     }
 
     /// When the call may go, or why it never will.
     pub fn check(&self, call: &Call, rules: &Rules, now: Time) -> Result<Wait, Denial> {
         let mut wait = Wait::none(now);
         self.hold.check(call, rules, now, &mut wait)?;
-        self.written.check(call, rules, self.share, now, &mut wait)?;
-        let context = Context { rules, timing: &self.timing, share: self.share, now };
+        self.written
+            .check(call, rules, self.share, now, &mut wait)?;
+        let context = Context {
+            rules,
+            timing: &self.timing,
+            share: self.share,
+            now,
+        };
         let has_budget = self.budget.check(call, context, &mut wait)?;
-        self.discovery.check(self.traffic(has_budget), rules, &mut wait);
-        wait.firm(self.last_sent + self.least_gap(rules), Reason::Pace, WHOLE_HOST);
-        if rules.max_concurrency.is_some_and(|cap| self.in_flight >= (cap / self.share).max(1)) {
+        self.discovery
+            .check(self.traffic(has_budget), rules, &mut wait);
+        wait.firm(
+            self.last_sent + self.least_gap(rules),
+            Reason::Pace,
+            WHOLE_HOST,
+        );
+        if rules
+            .max_concurrency
+            .is_some_and(|cap| self.in_flight >= (cap / self.share).max(1))
+        {
             wait.soft(Time::NEVER, Reason::Concurrency, WHOLE_HOST);
         }
         Ok(wait)
@@ -129,11 +151,17 @@ impl State {
             charges: Default::default(),
             written: Default::default(),
         };
-        let context = Context { rules, timing: &self.timing, share: self.share, now };
+        let context = Context {
+            rules,
+            timing: &self.timing,
+            share: self.share,
+            now,
+        };
         let has_budget = self.budget.on_send(call, &mut ticket, context);
         self.written.on_send(call, &mut ticket, rules);
         let traffic = self.traffic(has_budget);
-        self.discovery.on_send(&mut ticket, traffic, self.hold.until, rules);
+        self.discovery
+            .on_send(&mut ticket, traffic, self.hold.until, rules);
         self.hold.on_send(&ticket, || self.timing.scout_interval());
         self.next_seq += 1;
         self.in_flight += 1;
@@ -147,7 +175,8 @@ impl State {
             return self.hold.until <= now;
         }
         // Departures before its admission were allowed for then.
-        let is_crowded = self.last_left.seq != ticket.follows && now < self.last_left.at + ticket.gap;
+        let is_crowded =
+            self.last_left.seq != ticket.follows && now < self.last_left.at + ticket.gap;
         if is_crowded || !self.hold.allows(ticket, now) || !self.budget.allows(ticket, now) {
             return false;
         }
@@ -156,7 +185,13 @@ impl State {
         if !fits {
             return false;
         }
-        (self.last_left, self.last_sent) = (Mark { seq: ticket.seq, at: now }, self.last_sent.max(now));
+        (self.last_left, self.last_sent) = (
+            Mark {
+                seq: ticket.seq,
+                at: now,
+            },
+            self.last_sent.max(now),
+        );
         true
     }
 
@@ -221,7 +256,9 @@ impl State {
             is_own_fault: blame == Some(Blame::Own),
         });
         match blame {
-            Some(blame) => Some(self.on_refusal(call, ticket, answer, (blame, shortage), rules, now)),
+            Some(blame) => {
+                Some(self.on_refusal(call, ticket, answer, (blame, shortage), rules, now))
+            }
             None => {
                 self.on_accepted(ticket, answer, rules, now);
                 None
@@ -298,6 +335,10 @@ impl State {
             return Time::NEVER;
         }
         let spaced = self.last_sent + self.least_gap(rules);
-        self.hold.until.max(self.budget.matters_until()).max(self.written.matters_until(now)).max(spaced)
+        self.hold
+            .until
+            .max(self.budget.matters_until())
+            .max(self.written.matters_until(now))
+            .max(spaced)
     }
 }

@@ -17,8 +17,10 @@ fn millis(rng: &mut Rng, most: u64) -> Duration {
 }
 
 fn answer(status: u16, lines: &[(&'static str, String)], rng: &mut Rng) -> Answer {
-    let headers: HeaderMap =
-        lines.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+    let headers: HeaderMap = lines
+        .iter()
+        .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+        .collect();
     let signals = crate::headers::parse(
         StatusCode::from_u16(status).unwrap(),
         &headers,
@@ -31,11 +33,21 @@ fn answer(status: u16, lines: &[(&'static str, String)], rng: &mut Rng) -> Answe
         503 => AnswerKind::Unavailable,
         _ => AnswerKind::ServerError,
     };
-    Answer { kind, signals, is_last_attempt: rng.u8(..8) == 0, jitter: rng.f64() }
+    Answer {
+        kind,
+        signals,
+        is_last_attempt: rng.u8(..8) == 0,
+        jitter: rng.f64(),
+    }
 }
 
 fn plain_call() -> Call {
-    Call { route: Id::EMPTY, bulk: false, costs: Costs::new(), history: History::default() }
+    Call {
+        route: Id::EMPTY,
+        bulk: false,
+        costs: Costs::new(),
+        history: History::default(),
+    }
 }
 
 /// Calls reach a sliding log or a fixed window late and out of order, and are answered later still.
@@ -43,9 +55,20 @@ fn plain_call() -> Call {
 fn never_over_a_stated_budget() {
     for seed in 0..SEEDS {
         let mut rng = Rng::with_seed(seed);
-        let (limit, window, slides) = (rng.usize(3..40), Duration::from_secs(rng.u64(3..40)), rng.bool());
+        let (limit, window, slides) = (
+            rng.usize(3..40),
+            Duration::from_secs(rng.u64(3..40)),
+            rng.bool(),
+        );
         let pacing = [Pacing::Adaptive, Pacing::Even, Pacing::Burst][rng.usize(..3)];
-        let (rules, call, round_up) = (Rules { pacing, ..Rules::default() }, plain_call(), rng.bool());
+        let (rules, call, round_up) = (
+            Rules {
+                pacing,
+                ..Rules::default()
+            },
+            plain_call(),
+            rng.bool(),
+        );
         let (mut state, mut now, mut hits) = (State::new(0), START, Vec::<Time>::new());
         // Each call's next event: its arrival at the server, and then its answer.
         let mut travelling = Vec::<(Time, Ticket, Option<Answer>)>::new();
@@ -53,8 +76,14 @@ fn never_over_a_stated_budget() {
             let wait = state.check(&call, &rules, now).unwrap();
             travelling.sort_by_key(|(at, ..)| std::cmp::Reverse(*at));
             if wait.is_over() {
-                travelling.push((now + millis(&mut rng, 400), state.on_send(&call, &rules, now), None));
-            } else if let Some((at, ticket, answered)) = travelling.pop_if(|(at, ..)| *at <= wait.until) {
+                travelling.push((
+                    now + millis(&mut rng, 400),
+                    state.on_send(&call, &rules, now),
+                    None,
+                ));
+            } else if let Some((at, ticket, answered)) =
+                travelling.pop_if(|(at, ..)| *at <= wait.until)
+            {
                 now = at;
                 if let Some(answer) = answered {
                     state.on_answer(&call, &ticket, &answer, &rules, now);
@@ -65,8 +94,15 @@ fn never_over_a_stated_budget() {
                 hits.push(now);
                 assert!(hits.len() <= limit, "over the limit with seed {seed}");
                 let reset = (hits[0] + window - now).as_secs_f64();
-                let reset = if round_up { reset.ceil() } else { reset.floor() };
-                let stated = format!("limit={limit}, remaining={}, reset={reset}", limit - hits.len());
+                let reset = if round_up {
+                    reset.ceil()
+                } else {
+                    reset.floor()
+                };
+                let stated = format!(
+                    "limit={limit}, remaining={}, reset={reset}",
+                    limit - hits.len()
+                );
                 travelling.push((
                     now + millis(&mut rng, 900),
                     ticket,
@@ -102,9 +138,16 @@ fn wild_answer(rng: &mut Rng) -> Answer {
         "x-ratelimit-remaining-tokens",
         "x-ratelimit-concurrentlimit",
     ];
-    let mut lines: Vec<_> = names.into_iter().map(|name| (name, wild_number(rng))).collect();
+    let mut lines: Vec<_> = names
+        .into_iter()
+        .map(|name| (name, wild_number(rng)))
+        .collect();
     lines.retain(|_| rng.bool());
-    answer([200, 200, 200, 200, 200, 200, 403, 429, 500, 503][rng.usize(..10)], &lines, rng)
+    answer(
+        [200, 200, 200, 200, 200, 200, 403, 429, 500, 503][rng.usize(..10)],
+        &lines,
+        rng,
+    )
 }
 
 /// Whatever servers say and callers do: no call goes into a hold or over a written limit, every wait has an
@@ -134,14 +177,26 @@ fn never_into_a_hold_and_always_a_next_wake_up() {
                 .then(|| (Id::of("tokens"), 1 << rng.u32(..64) >> rng.u32(..64)))
                 .into_iter()
                 .collect();
-            let history = History { refusals: rng.u32(..3), own: 0, since: rng.u64(..50) };
-            let call = Call { route: Id::EMPTY.and_number(rng.u64(..4)), bulk: rng.bool(), costs, history };
+            let history = History {
+                refusals: rng.u32(..3),
+                own: 0,
+                since: rng.u64(..50),
+            };
+            let call = Call {
+                route: Id::EMPTY.and_number(rng.u64(..4)),
+                bulk: rng.bool(),
+                costs,
+                history,
+            };
             match state.check(&call, &rules, now) {
                 Ok(wait) if wait.is_over() => {
                     assert!(now >= held_until, "into a hold with seed {seed}");
                     let mut ticket = state.on_send(&call, &rules, now);
                     let at_once = state.clone().on_departure(&mut ticket.clone(), &rules, now);
-                    assert!(at_once, "admitted and then kept back, which would spin, with seed {seed}");
+                    assert!(
+                        at_once,
+                        "admitted and then kept back, which would spin, with seed {seed}"
+                    );
                     now = now + millis(&mut rng, 2);
                     if rng.u8(..8) > 0 && state.on_departure(&mut ticket, &rules, now) {
                         left.push(now);
@@ -157,29 +212,41 @@ fn never_into_a_hold_and_always_a_next_wake_up() {
                         "{wait:?} with seed {seed}"
                     );
                     let ask_again = |wait: &Wait| state.check(&call, &rules, wait.until).ok();
-                    let last = std::iter::successors(Some(wait), ask_again).take(8).last().unwrap();
+                    let last = std::iter::successors(Some(wait), ask_again)
+                        .take(8)
+                        .last()
+                        .unwrap();
                     assert!(last.is_over(), "the wait keeps moving with seed {seed}");
-                    now = if rng.bool() { wait.until } else { now + millis(&mut rng, 500) };
+                    now = if rng.bool() {
+                        wait.until
+                    } else {
+                        now + millis(&mut rng, 500)
+                    };
                 }
                 Err(_) => now = now + millis(&mut rng, 100_000),
             }
             if !in_flight.is_empty() && rng.bool() {
-                let ((call, ticket), answer) =
-                    (in_flight.swap_remove(rng.usize(..in_flight.len())), wild_answer(&mut rng));
+                let ((call, ticket), answer) = (
+                    in_flight.swap_remove(rng.usize(..in_flight.len())),
+                    wild_answer(&mut rng),
+                );
                 if rng.u8(..8) == 0 {
                     state.on_no_answer(&ticket, true, &rules);
-                } else if state.on_answer(&call, &ticket, &answer, &rules, now).is_some()
+                } else if state
+                    .on_answer(&call, &ticket, &answer, &rules, now)
+                    .is_some()
                     && answer.kind != AnswerKind::BucketEmpty
                 {
-                    held_until =
-                        held_until.max(now + answer.signals.retry_after.unwrap_or_default().min(max_hold));
+                    held_until = held_until
+                        .max(now + answer.signals.retry_after.unwrap_or_default().min(max_hold));
                 }
             }
             assert_eq!(state.in_flight as usize, in_flight.len());
         }
         let count = limit.count as usize;
         assert!(
-            left.windows(count + 1).all(|calls| calls[count] - calls[0] >= limit.per),
+            left.windows(count + 1)
+                .all(|calls| calls[count] - calls[0] >= limit.per),
             "over a written limit with seed {seed}"
         );
     }

@@ -23,7 +23,10 @@ pub(crate) struct Refusal {
 
 /// Zero, like junk, says nothing about how long to wait.
 fn stated_wait(answer: &Answer, reset_in: Option<Duration>) -> Option<Duration> {
-    [answer.signals.retry_after, reset_in].into_iter().flatten().find(|wait| !wait.is_zero())
+    [answer.signals.retry_after, reset_in]
+        .into_iter()
+        .flatten()
+        .find(|wait| !wait.is_zero())
 }
 
 impl State {
@@ -38,7 +41,10 @@ impl State {
     ) -> Refusal {
         let stated = stated_wait(answer, shortage.reset_in);
         let jittered = |length| hold::with_jitter(length, answer.jitter, rules);
-        let mut refusal = Refusal { history: self.with_refusal(call.history), ..Refusal::default() };
+        let mut refusal = Refusal {
+            history: self.with_refusal(call.history),
+            ..Refusal::default()
+        };
         self.discovery.on_refusal(now);
 
         if answer.kind == AnswerKind::BucketEmpty && shortage.explains_refusal() {
@@ -46,24 +52,32 @@ impl State {
             self.budget.hold(shortage, now + length);
             // The host itself is answering, so other buckets need not wait for another scout.
             self.hold.on_accepted(ticket, true);
-            return Refusal { hold: Some(length), ..refusal };
+            return Refusal {
+                hold: Some(length),
+                ..refusal
+            };
         }
         let is_unexplained = !shortage.explains_refusal();
         // What the server asks for outright binds every call, whoever is to blame.
-        let asked = stated.map_or(Duration::ZERO, |stated| hold::length(Some(stated), 1, rules));
+        let asked = stated.map_or(Duration::ZERO, |stated| {
+            hold::length(Some(stated), 1, rules)
+        });
         let length = match blame {
             Blame::Own => {
                 self.hold.on_own_refusal(ticket);
                 refusal.history.own += 1;
-                refusal.own_backoff = jittered(hold::length(stated, refusal.history.refusals, rules));
+                refusal.own_backoff =
+                    jittered(hold::length(stated, refusal.history.refusals, rules));
                 asked
             }
             Blame::NewBurst => {
                 if is_unexplained || rules.crawler {
                     let is_repeat = self.hold.is_scouting() && self.hold.streak() > 0;
-                    self.discovery.on_new_burst(ticket, self.in_flight + 1, is_repeat, rules);
+                    self.discovery
+                        .on_new_burst(ticket, self.in_flight + 1, is_repeat, rules);
                 }
-                self.hold.on_new_burst(answer.is_last_attempt, self.next_seq, rules, now);
+                self.hold
+                    .on_new_burst(answer.is_last_attempt, self.next_seq, rules, now);
                 refusal.is_outage = self.hold.streak() > 1;
                 hold::length(stated, self.hold.streak(), rules)
             }
@@ -74,7 +88,10 @@ impl State {
                 asked
             }
         };
-        Refusal { hold: self.lengthen_hold(length, answer, rules, now), ..refusal }
+        Refusal {
+            hold: self.lengthen_hold(length, answer, rules, now),
+            ..refusal
+        }
     }
 
     /// A refusal of a call that this state does not know is still the server's word.
@@ -85,11 +102,22 @@ impl State {
         rules: &Rules,
         now: Time,
     ) -> Refusal {
-        let empty = answer.signals.quotas.iter().filter(|quota| quota.is_empty());
-        let length =
-            hold::length(stated_wait(answer, empty.filter_map(|quota| quota.reset_in).max()), 1, rules);
+        let empty = answer
+            .signals
+            .quotas
+            .iter()
+            .filter(|quota| quota.is_empty());
+        let length = hold::length(
+            stated_wait(answer, empty.filter_map(|quota| quota.reset_in).max()),
+            1,
+            rules,
+        );
         let hold = self.lengthen_hold(length, answer, rules, now);
-        Refusal { hold, history: self.with_refusal(call.history), ..Refusal::default() }
+        Refusal {
+            hold,
+            history: self.with_refusal(call.history),
+            ..Refusal::default()
+        }
     }
 
     fn lengthen_hold(
@@ -107,7 +135,15 @@ impl State {
     }
 
     fn with_refusal(&self, history: History) -> History {
-        let since = if history.refusals == 0 { self.next_seq } else { history.since };
-        History { refusals: history.refusals.saturating_add(1), since, ..history }
+        let since = if history.refusals == 0 {
+            self.next_seq
+        } else {
+            history.since
+        };
+        History {
+            refusals: history.refusals.saturating_add(1),
+            since,
+            ..history
+        }
     }
 }

@@ -47,9 +47,18 @@ pub(crate) struct Rules {
 impl Rules {
     /// How much of a quota of this size a call must leave unspent.
     pub fn reserve(&self, size: i64, bulk: bool) -> i64 {
-        let share = self.headroom + if bulk { self.bulk_reserve * (1.0 - self.headroom) } else { 0.0 };
+        let share = self.headroom
+            + if bulk {
+                self.bulk_reserve * (1.0 - self.headroom)
+            } else {
+                0.0
+            };
         // The epsilon keeps 30% of 10 at 3.
-        if share == 0.0 { 0 } else { (size as f64 * share - 1e-9).ceil() as i64 }
+        if share == 0.0 {
+            0
+        } else {
+            (size as f64 * share - 1e-9).ceil() as i64
+        }
     }
 }
 

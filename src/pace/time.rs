@@ -7,7 +7,10 @@ use std::{
 
 /// Microseconds from the Unix epoch, by the local clock or the store's. Arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[cfg_attr(any(feature = "file", feature = "redis"), derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(
+    any(feature = "file", feature = "redis"),
+    derive(serde::Serialize, serde::Deserialize)
+)]
 pub(crate) struct Time(i64);
 
 impl Time {
@@ -32,7 +35,9 @@ impl Time {
 
 /// Rounds up, so that a wait is never cut short.
 fn micros(span: Duration) -> i64 {
-    let whole = i64::try_from(span.as_secs()).unwrap_or(i64::MAX).saturating_mul(1_000_000);
+    let whole = i64::try_from(span.as_secs())
+        .unwrap_or(i64::MAX)
+        .saturating_mul(1_000_000);
     whole.saturating_add(span.subsec_nanos().div_ceil(1_000).into())
 }
 

@@ -20,26 +20,37 @@ pub(crate) struct QuotaView {
 
 impl State {
     pub fn quotas(&self, rules: &Rules, now: Time) -> impl Iterator<Item = QuotaView> {
-        let written = rules.limits.iter().enumerate().map(move |(at, limit)| QuotaView {
-            unit: limit.unit,
-            limit: Some(limit.count),
-            remaining: None,
-            credit: (amount(limit.count) - self.written.used(limit, now)).max(0).unsigned_abs(),
-            reset_in: None,
-            window: Some(limit.per),
-            held_for: Duration::ZERO,
-            written: Some(at),
-        });
+        let written = rules
+            .limits
+            .iter()
+            .enumerate()
+            .map(move |(at, limit)| QuotaView {
+                unit: limit.unit,
+                limit: Some(limit.count),
+                remaining: None,
+                credit: (amount(limit.count) - self.written.used(limit, now))
+                    .max(0)
+                    .unsigned_abs(),
+                reset_in: None,
+                window: Some(limit.per),
+                held_for: Duration::ZERO,
+                written: Some(at),
+            });
         self.budget.view(now).chain(written)
     }
 
     /// The time between calls that is kept whatever the quotas allow.
     pub fn gap(&self, rules: &Rules) -> Duration {
-        self.least_gap(rules).max(self.discovery.gap(self.budget.is_stated(), rules))
+        self.least_gap(rules)
+            .max(self.discovery.gap(self.budget.is_stated(), rules))
     }
 
     pub fn concurrency_cap(&self, rules: &Rules) -> Option<u32> {
-        self.discovery.concurrency_cap().into_iter().chain(rules.max_concurrency).min()
+        self.discovery
+            .concurrency_cap()
+            .into_iter()
+            .chain(rules.max_concurrency)
+            .min()
     }
 
     #[cfg(feature = "metrics")]

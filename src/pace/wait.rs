@@ -53,7 +53,14 @@ pub(crate) struct Wait {
 
 impl Wait {
     pub(super) fn none(now: Time) -> Wait {
-        Wait { now, until: now, at_least: now, reason: Reason::Queue, draws: WHOLE_HOST, lacks: 0 }
+        Wait {
+            now,
+            until: now,
+            at_least: now,
+            reason: Reason::Queue,
+            draws: WHOLE_HOST,
+            lacks: 0,
+        }
     }
 
     pub fn is_over(&self) -> bool {

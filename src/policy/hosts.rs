@@ -21,11 +21,16 @@ impl Policies {
             Some(fault) => Err(ConfigError::new(format!("in the policy for {of}: {fault}"))),
             None => Ok(Arc::new(policy)),
         };
-        let mut policies = Policies { default: checked(default, "all hosts")?, named: HashMap::new() };
+        let mut policies = Policies {
+            default: checked(default, "all hosts")?,
+            named: HashMap::new(),
+        };
         for (typed, policy) in named {
             let pattern = pattern(&typed)?;
             let policy = checked(policy, &pattern)?;
-            policies.named.insert(pattern.trim_start_matches('*').to_owned(), policy);
+            policies
+                .named
+                .insert(pattern.trim_start_matches('*').to_owned(), policy);
         }
         Ok(policies)
     }
@@ -37,7 +42,12 @@ impl Policies {
         }
         let wildcards = host.match_indices('.').flat_map(|(dot, _)| {
             let suffix = &host[dot..];
-            [Some(suffix), suffix.rsplit_once(':').map(|(without_port, _)| without_port)]
+            [
+                Some(suffix),
+                suffix
+                    .rsplit_once(':')
+                    .map(|(without_port, _)| without_port),
+            ]
         });
         std::iter::once(host)
             .chain(wildcards.flatten())
@@ -50,9 +60,13 @@ impl Policies {
 pub(crate) fn pattern(typed: &str) -> Result<String, ConfigError> {
     let pattern = name::from_typed(typed);
     let name = pattern.strip_prefix("*.").unwrap_or(&pattern);
-    let after_scheme = typed.trim().split_once("://").map_or(typed.trim(), |(_, rest)| rest);
-    let has_bad_port =
-        name.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']') && port.parse::<u16>().is_err());
+    let after_scheme = typed
+        .trim()
+        .split_once("://")
+        .map_or(typed.trim(), |(_, rest)| rest);
+    let has_bad_port = name
+        .rsplit_once(':')
+        .is_some_and(|(_, port)| !port.ends_with(']') && port.parse::<u16>().is_err());
     let fault = if name.is_empty() {
         "it is empty"
     } else if name.contains('*') {
@@ -71,21 +85,41 @@ pub(crate) fn pattern(typed: &str) -> Result<String, ConfigError> {
     } else {
         return Ok(pattern.into_owned());
     };
-    Err(ConfigError::new(format!("cannot use {pattern:?} as a host: {fault}")))
+    Err(ConfigError::new(format!(
+        "cannot use {pattern:?} as a host: {fault}"
+    )))
 }
 
 fn fault(policy: &Policy) -> Option<&'static str> {
     let rules = &policy.rules;
     let limits = || rules.limits.iter();
     let faults = [
-        (policy.max_attempts == Some(0), "max_attempts counts the first attempt, so it must be 1 or more"),
-        (rules.max_concurrency == Some(0), "max_concurrency must be 1 or more"),
-        (!(0.0..1.0).contains(&rules.headroom), "headroom is a share, from 0.0 to below 1.0"),
-        (!(0.0..1.0).contains(&rules.bulk_reserve), "bulk_reserve is a share, from 0.0 to below 1.0"),
+        (
+            policy.max_attempts == Some(0),
+            "max_attempts counts the first attempt, so it must be 1 or more",
+        ),
+        (
+            rules.max_concurrency == Some(0),
+            "max_concurrency must be 1 or more",
+        ),
+        (
+            !(0.0..1.0).contains(&rules.headroom),
+            "headroom is a share, from 0.0 to below 1.0",
+        ),
+        (
+            !(0.0..1.0).contains(&rules.bulk_reserve),
+            "bulk_reserve is a share, from 0.0 to below 1.0",
+        ),
         (rules.max_hold.is_zero(), "max_hold must be above zero"),
-        (rules.min_hold > rules.max_hold, "min_hold must not exceed max_hold"),
+        (
+            rules.min_hold > rules.max_hold,
+            "min_hold must not exceed max_hold",
+        ),
         (rules.min_gap > MAX_SPAN, "min_gap must be at most a year"),
-        (rules.limits.len() > MAX_LIMITS, "at most 16 limits can be written"),
+        (
+            rules.limits.len() > MAX_LIMITS,
+            "at most 16 limits can be written",
+        ),
         (
             limits().any(|limit| !(1..=MAX_AMOUNT).contains(&limit.count)),
             "a limit's count must be from 1 to 2^48",
@@ -95,5 +129,8 @@ fn fault(policy: &Policy) -> Option<&'static str> {
             "a limit's span must be above zero and at most a year",
         ),
     ];
-    faults.into_iter().find(|(is_faulty, _)| *is_faulty).map(|(_, fault)| fault)
+    faults
+        .into_iter()
+        .find(|(is_faulty, _)| *is_faulty)
+        .map(|(_, fault)| fault)
 }

@@ -23,7 +23,14 @@ pub struct Limit {
 impl Limit {
     /// At most `count` requests in any span of `per`.
     pub fn new(count: u64, per: Duration) -> Limit {
-        Limit { terms: WrittenLimit { unit: Unit::REQUESTS, count, per }, source: None }
+        Limit {
+            terms: WrittenLimit {
+                unit: Unit::REQUESTS,
+                count,
+                per,
+            },
+            source: None,
+        }
     }
 
     /// Counts the [`Cost`](crate::Cost) of calls in this unit instead of requests.

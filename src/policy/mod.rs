@@ -85,7 +85,9 @@ impl Policy {
 
     /// GitHub's secondary limits: 100 calls at once, and a hold of a minute at least.
     pub fn github() -> Policy {
-        Policy::new().max_concurrency(100).min_hold(Duration::from_secs(60))
+        Policy::new()
+            .max_concurrency(100)
+            .min_hold(Duration::from_secs(60))
     }
 
     /// Lets the server see at most `count` requests in any span of `per`, retries included.
@@ -98,7 +100,12 @@ impl Policy {
     /// As [`limit`](Policy::limit), for a limit with a unit or a source.
     pub fn written(mut self, limit: Limit) -> Policy {
         let Limit { terms, source } = limit;
-        match self.rules.limits.iter().position(|known| (known.unit, known.per) == (terms.unit, terms.per)) {
+        match self
+            .rules
+            .limits
+            .iter()
+            .position(|known| (known.unit, known.per) == (terms.unit, terms.per))
+        {
             Some(at) if self.rules.limits[at].count <= terms.count => {}
             Some(at) => (self.rules.limits[at], self.sources[at]) = (terms, source),
             None => {
@@ -212,7 +219,9 @@ impl Policy {
         mut self,
         scope: impl Fn(&RequestView<'_>) -> Option<K> + Send + Sync + 'static,
     ) -> Policy {
-        self.scope = Some(Arc::new(move |request| Scope::of([scope(request)?.as_ref()])));
+        self.scope = Some(Arc::new(move |request| {
+            Scope::of([scope(request)?.as_ref()])
+        }));
         self
     }
 
@@ -233,7 +242,9 @@ impl Policy {
         mut self,
         route: impl Fn(&RequestView<'_>) -> Option<K> + Send + Sync + 'static,
     ) -> Policy {
-        self.route = Some(Arc::new(move |request| Some(Id::of(route(request)?.as_ref()))));
+        self.route = Some(Arc::new(move |request| {
+            Some(Id::of(route(request)?.as_ref()))
+        }));
         self
     }
 

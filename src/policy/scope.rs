@@ -3,8 +3,15 @@
 use crate::RequestView;
 
 /// Headers that carry a credential.
-const CREDENTIALS: [&str; 7] =
-    ["authorization", "x-api-key", "api-key", "apikey", "private-token", "x-auth-token", "x-goog-api-key"];
+const CREDENTIALS: [&str; 7] = [
+    "authorization",
+    "x-api-key",
+    "api-key",
+    "apikey",
+    "private-token",
+    "x-auth-token",
+    "x-goog-api-key",
+];
 
 /// Which calls a refusal holds when a policy splits a host into scopes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,15 +36,29 @@ impl Scope {
             hash.update((part.len() as u64).to_be_bytes());
             hash.update(part);
         }
-        hash?.finalize().first_chunk().map(|half| Scope(u128::from_be_bytes(*half)))
+        hash?
+            .finalize()
+            .first_chunk()
+            .map(|half| Scope(u128::from_be_bytes(*half)))
     }
 
     pub fn of_credential(request: &RequestView<'_>) -> Option<Scope> {
-        let values = CREDENTIALS.iter().filter_map(|name| request.headers().get(*name));
+        let values = CREDENTIALS
+            .iter()
+            .filter_map(|name| request.headers().get(*name));
         // `Bearer x`, `bearer  x` and `token x` are one credential.
-        let secrets =
-            values.filter_map(|value| value.as_bytes().trim_ascii().splitn(2, |byte| *byte == b' ').last());
-        let user_info = request.target.authority.rsplit_once('@').map(|(user_info, _)| user_info.as_bytes());
+        let secrets = values.filter_map(|value| {
+            value
+                .as_bytes()
+                .trim_ascii()
+                .splitn(2, |byte| *byte == b' ')
+                .last()
+        });
+        let user_info = request
+            .target
+            .authority
+            .rsplit_once('@')
+            .map(|(user_info, _)| user_info.as_bytes());
         Scope::of(secrets.map(<[u8]>::trim_ascii).chain(user_info))
     }
 }

@@ -32,7 +32,11 @@ struct Origins {
 }
 
 impl Cache {
-    pub async fn get(&self, origin: &str, fetch: impl Future<Output = Result<Rules, BoxError>>) -> Fetched {
+    pub async fn get(
+        &self,
+        origin: &str,
+        fetch: impl Future<Output = Result<Rules, BoxError>>,
+    ) -> Fetched {
         let slot = lock(&self.0).slot(origin);
         let mut slot = slot.lock().await;
         if let Some((_, fetched)) = slot.as_ref().filter(|(expiry, _)| Instant::now() < *expiry) {
@@ -52,7 +56,8 @@ impl Origins {
         if self.slots.len() >= self.sweep_at.max(MAX_ORIGINS) {
             let mut uses: Vec<u64> = self.slots.values().map(|(used, _)| *used).collect();
             let middle = *uses.select_nth_unstable(self.slots.len() / 2).1;
-            self.slots.retain(|_, (used, slot)| *used > middle || Arc::strong_count(slot) > 1);
+            self.slots
+                .retain(|_, (used, slot)| *used > middle || Arc::strong_count(slot) > 1);
             self.sweep_at = self.slots.len() * 2;
         }
         self.look_ups += 1;

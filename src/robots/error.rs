@@ -15,7 +15,10 @@ pub struct RobotsError {
 
 impl RobotsError {
     pub(super) fn new(host: &str, cause: Option<Cause>) -> RobotsError {
-        RobotsError { host: host.to_owned(), cause }
+        RobotsError {
+            host: host.to_owned(),
+            cause,
+        }
     }
 
     /// The host that the call was for.
@@ -31,8 +34,12 @@ impl RobotsError {
 
     /// Whether robots.txt could not be read because the host is rate limited.
     pub fn is_rate_limited(&self) -> bool {
-        let is_429 =
-            |cause: &Cause| matches!(cause.downcast_ref(), Some(BadStatus(StatusCode::TOO_MANY_REQUESTS)));
+        let is_429 = |cause: &Cause| {
+            matches!(
+                cause.downcast_ref(),
+                Some(BadStatus(StatusCode::TOO_MANY_REQUESTS))
+            )
+        };
         self.cause.as_ref().is_some_and(is_429) || crate::Error::find(self).is_some()
     }
 }

@@ -31,12 +31,18 @@ pub(super) struct Rules(Option<Robot>);
 
 impl Rules {
     pub fn allows(&self, uri: &Uri) -> bool {
-        self.0.as_ref().is_none_or(|robot| robot.allowed(&uri.to_string()))
+        self.0
+            .as_ref()
+            .is_none_or(|robot| robot.allowed(&uri.to_string()))
     }
 
     pub fn crawl_delay(&self) -> Option<Duration> {
         let seconds = self.0.as_ref()?.delay.filter(|seconds| *seconds > 0.0)?;
-        Some(Duration::try_from_secs_f32(seconds).unwrap_or(MAX_CRAWL_DELAY).min(MAX_CRAWL_DELAY))
+        Some(
+            Duration::try_from_secs_f32(seconds)
+                .unwrap_or(MAX_CRAWL_DELAY)
+                .min(MAX_CRAWL_DELAY),
+        )
     }
 }
 
@@ -44,7 +50,9 @@ pub(super) async fn send<S: Service<R, Error: Into<BoxError>>, R>(
     service: &mut S,
     request: R,
 ) -> Result<S::Response, BoxError> {
-    poll_fn(|cx| service.poll_ready(cx)).await.map_err(Into::into)?;
+    poll_fn(|cx| service.poll_ready(cx))
+        .await
+        .map_err(Into::into)?;
     service.call(request).await.map_err(Into::into)
 }
 
@@ -61,10 +69,14 @@ where
 {
     let mut url = Url::parse(origin)?.join("/robots.txt")?;
     for _ in 0..=MAX_HOPS {
-        let request =
-            Request::get(url.as_str()).header(header::USER_AGENT, &agent.header).body(B::default())?;
+        let request = Request::get(url.as_str())
+            .header(header::USER_AGENT, &agent.header)
+            .body(B::default())?;
         let (head, body) = send(service, request).await?.into_parts();
-        let location = || url.join(head.headers.get(header::LOCATION)?.to_str().ok()?).ok();
+        let location = || {
+            url.join(head.headers.get(header::LOCATION)?.to_str().ok()?)
+                .ok()
+        };
         match head.status {
             status if status.is_success() => {
                 let text = tokio::time::timeout(MAX_BODY_TIME, read(body)).await??;
@@ -95,7 +107,11 @@ async fn read(body: impl Body<Error: Into<BoxError>>) -> Result<Vec<u8>, BoxErro
         }
         if text.len() > MAX_BYTES {
             // Half a rule would mean something else.
-            text.truncate(text.iter().rposition(|byte| matches!(byte, b'\n' | b'\r')).unwrap_or(0));
+            text.truncate(
+                text.iter()
+                    .rposition(|byte| matches!(byte, b'\n' | b'\r'))
+                    .unwrap_or(0),
+            );
             break;
         }
     }

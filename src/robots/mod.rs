@@ -67,7 +67,10 @@ impl RobotsLayer {
         };
         Ok(RobotsLayer {
             pace: pace.clone(),
-            agent: Arc::new(Agent { name: name.into(), header }),
+            agent: Arc::new(Agent {
+                name: name.into(),
+                header,
+            }),
             cache: Arc::default(),
         })
     }
@@ -77,7 +80,10 @@ impl<S> Layer<S> for RobotsLayer {
     type Service = Robots<S>;
 
     fn layer(&self, inner: S) -> Robots<S> {
-        Robots { inner, layer: self.clone() }
+        Robots {
+            inner,
+            layer: self.clone(),
+        }
     }
 }
 
@@ -108,12 +114,17 @@ where
         let Robots { mut inner, layer } = self.clone();
         Box::pin(async move {
             let uri = request.uri().clone();
-            if let Some((scheme, authority)) =
-                uri.scheme_str().zip(uri.authority()).filter(|_| uri.path() != "/robots.txt")
+            if let Some((scheme, authority)) = uri
+                .scheme_str()
+                .zip(uri.authority())
+                .filter(|_| uri.path() != "/robots.txt")
             {
                 let host = name::normalize(Some(scheme), authority.as_str());
                 let origin = format!("{}://{host}", scheme.to_ascii_lowercase());
-                let rules = layer.cache.get(&origin, fetch::rules(&mut inner, &layer.agent, &origin)).await;
+                let rules = layer
+                    .cache
+                    .get(&origin, fetch::rules(&mut inner, &layer.agent, &origin))
+                    .await;
                 let rules = rules.map_err(|cause| RobotsError::new(&host, Some(cause)))?;
                 if !rules.allows(&uri) {
                     return Err(RobotsError::new(&host, None).into());

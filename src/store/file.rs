@@ -91,10 +91,20 @@ impl FileStore {
                 return Err(io::Error::other("its folder does not exist"));
             }
             let written = Mutex::new(stamp(&path));
-            let hosts = Mutex::new(Hosts { entries: read(&path)?, ..Hosts::default() });
-            Ok(FileStore { path, hosts, written, saver: OnceLock::new() })
+            let hosts = Mutex::new(Hosts {
+                entries: read(&path)?,
+                ..Hosts::default()
+            });
+            Ok(FileStore {
+                path,
+                hosts,
+                written,
+                saver: OnceLock::new(),
+            })
         };
-        open().map_err(|error| ConfigError::new(format!("cannot use the state file {path:?}: {error}")))
+        open().map_err(|error| {
+            ConfigError::new(format!("cannot use the state file {path:?}: {error}"))
+        })
     }
 
     fn remember(&self, host: &Arc<Host>) {
@@ -118,7 +128,9 @@ impl FileStore {
             .iter()
             .filter(|host| host.lock().has_changed_since(since))
             .for_each(|host| self.remember(host));
-        let Some(json) = lock(&self.hosts).encode_if_changed()? else { return Ok(()) };
+        let Some(json) = lock(&self.hosts).encode_if_changed()? else {
+            return Ok(());
+        };
         let result = self.replace(&json, *written);
         match result {
             Ok(()) => *written = stamp(&self.path),
@@ -156,12 +168,18 @@ impl Hosts {
             oldest = oldest.max(*times.select_nth_unstable(excess).1);
         }
         self.entries.retain(|_, entry| worth(entry) > oldest);
-        Ok(Some(serde_json::to_vec(&Contents { tower_pace_format: FORMAT, hosts: &self.entries })?))
+        Ok(Some(serde_json::to_vec(&Contents {
+            tower_pace_format: FORMAT,
+            hosts: &self.entries,
+        })?))
     }
 }
 
 fn key(host: &Host) -> String {
-    host.scope.map_or_else(|| host.name.to_string(), |scope| format!("{} {scope}", host.name))
+    host.scope.map_or_else(
+        || host.name.to_string(),
+        |scope| format!("{} {scope}", host.name),
+    )
 }
 
 fn stamp(path: &Path) -> Option<(u64, SystemTime)> {
@@ -188,9 +206,13 @@ fn read(path: &Path) -> io::Result<BTreeMap<String, Entry>> {
             "it is damaged or not a state file (line {line}, column {column}); move it away to start afresh"
         ))
     };
-    match serde_json::from_slice::<Contents<serde::de::IgnoredAny>>(&json).map_err(damaged)?.tower_pace_format
+    match serde_json::from_slice::<Contents<serde::de::IgnoredAny>>(&json)
+        .map_err(damaged)?
+        .tower_pace_format
     {
-        FORMAT => Ok(serde_json::from_slice::<Contents<_>>(&json).map_err(damaged)?.hosts),
+        FORMAT => Ok(serde_json::from_slice::<Contents<_>>(&json)
+            .map_err(damaged)?
+            .hosts),
         format => Err(io::Error::other(format!(
             "it has format {format} and this release reads format {FORMAT}; upgrade tower-pace"
         ))),
@@ -214,20 +236,36 @@ impl Keeper for FileStore {
         // Ends when the store is dropped, and the sender with it.
         let saver = move || loop {
             let first = requests.recv_timeout(SAVE_EVERY).ok();
-            let flushes: Vec<Saved> = first.into_iter().chain(requests.try_iter()).flatten().collect();
-            let Some((store, gate)) = store.upgrade().zip(gate.upgrade()) else { return };
+            let flushes: Vec<Saved> = first
+                .into_iter()
+                .chain(requests.try_iter())
+                .flatten()
+                .collect();
+            let Some((store, gate)) = store.upgrade().zip(gate.upgrade()) else {
+                return;
+            };
             let result = store.save(&gate);
-            result.as_ref().err().filter(|_| !was_failing).into_iter().for_each(|error| store.warn(error));
+            result
+                .as_ref()
+                .err()
+                .filter(|_| !was_failing)
+                .into_iter()
+                .for_each(|error| store.warn(error));
             was_failing = result.is_err();
             drop((store, gate));
             for flush in flushes {
-                let copy =
-                    result.as_ref().copied().map_err(|error| io::Error::new(error.kind(), error.to_string()));
+                let copy = result
+                    .as_ref()
+                    .copied()
+                    .map_err(|error| io::Error::new(error.kind(), error.to_string()));
                 let _caller_left = flush.send(copy);
             }
             std::thread::sleep(MIN_SAVE_GAP);
         };
-        std::thread::Builder::new().name("tower-pace-file".into()).spawn(saver).map(drop)
+        std::thread::Builder::new()
+            .name("tower-pace-file".into())
+            .spawn(saver)
+            .map(drop)
     }
 
     fn on_stop(&self, gate: &Gate) {
@@ -237,11 +275,17 @@ impl Keeper for FileStore {
     }
 
     fn on_new(&self, host: &Arc<Host>) {
-        let memory = lock(&self.hosts).entries.get(&key(host)).map(|entry| entry.memory.clone());
+        let memory = lock(&self.hosts)
+            .entries
+            .get(&key(host))
+            .map(|entry| entry.memory.clone());
         if let Some(memory) = memory {
             let mut locked = host.lock();
             let now = locked.now.time();
-            locked.inner.state.recall(&memory, &host.policy.rules, now, Clock::wall());
+            locked
+                .inner
+                .state
+                .recall(&memory, &host.policy.rules, now, Clock::wall());
         }
     }
 

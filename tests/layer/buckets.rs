@@ -9,12 +9,22 @@ use crate::mock::*;
 fn two_buckets(is_named: bool) -> Mock {
     let (mut search, mut core) = (Window::new(3, 60.0), Window::new(100, 60.0));
     Mock::new(move |hit| {
-        let (window, name) =
-            if hit.path().contains("search") { (&mut search, "search") } else { (&mut core, "core") };
+        let (window, name) = if hit.path().contains("search") {
+            (&mut search, "search")
+        } else {
+            (&mut core, "core")
+        };
         let (status, headers) = window.count(hit);
         after(
             0.1,
-            reply(status, &if is_named { format!("{headers}x-ratelimit-resource: {name}") } else { headers }),
+            reply(
+                status,
+                &if is_named {
+                    format!("{headers}x-ratelimit-resource: {name}")
+                } else {
+                    headers
+                },
+            ),
         )
     })
 }
@@ -23,11 +33,16 @@ fn two_buckets(is_named: bool) -> Mock {
 async fn an_empty_bucket_leaves_the_others_free() {
     let by_second_segment =
         Policy::new().route_by(|request| request.path().split('/').nth(2).map(String::from));
-    for (is_named, prefix, policy) in
-        [(true, "", Policy::new()), (false, "", Policy::new()), (true, "/v1", by_second_segment)]
-    {
-        let (server, search, repos) =
-            (two_buckets(is_named), format!("{prefix}/search/code"), format!("{prefix}/repos/a"));
+    for (is_named, prefix, policy) in [
+        (true, "", Policy::new()),
+        (false, "", Policy::new()),
+        (true, "/v1", by_second_segment),
+    ] {
+        let (server, search, repos) = (
+            two_buckets(is_named),
+            format!("{prefix}/search/code"),
+            format!("{prefix}/repos/a"),
+        );
         let client = server.with(policy);
         in_turn(&client, &repos, 1).await;
         in_turn(&client, &search, 1).await;
@@ -64,8 +79,14 @@ async fn a_new_route_sends_a_scout_charged_to_the_commonest_bucket() {
 #[tokio::test(start_paused = true)]
 async fn a_403_holds_only_the_bucket_that_it_names() {
     let server = Mock::new(|hit| match hit.path() {
-        "/search" => reply(403, &format!("{}x-ratelimit-resource: search", trio(30, 0, 1_000.0))),
-        _ => reply(200, &format!("{}x-ratelimit-resource: core", trio(5_000, 4_000, 1_000.0))),
+        "/search" => reply(
+            403,
+            &format!("{}x-ratelimit-resource: search", trio(30, 0, 1_000.0)),
+        ),
+        _ => reply(
+            200,
+            &format!("{}x-ratelimit-resource: core", trio(5_000, 4_000, 1_000.0)),
+        ),
     });
     let client = server.client();
     assert_eq!(status(&client, "/search").await, 403);
@@ -76,8 +97,12 @@ async fn a_403_holds_only_the_bucket_that_it_names() {
 
 #[tokio::test(start_paused = true)]
 async fn endless_routes_and_buckets_stay_bounded() {
-    let server =
-        Mock::new(|hit| reply(200, &format!("{}x-ratelimit-bucket: {}", trio(50, 49, 60.0), hit.index)));
+    let server = Mock::new(|hit| {
+        reply(
+            200,
+            &format!("{}x-ratelimit-bucket: {}", trio(50, 49, 60.0), hit.index),
+        )
+    });
     let client = server.client();
     for route in 0..1_000 {
         in_turn(&client, &format!("/{route}"), 1).await;

@@ -27,7 +27,9 @@ async fn adaptive_is_quick_until_the_last_tenth_and_then_waits_however_long() {
     in_turn(&client, "/", 55).await;
     assert_within(server.now(), 0.5, 4.0);
     in_turn(&client, "/", 6).await;
-    server.gaps()[54..59].iter().for_each(|gap| assert_within(*gap, 3.0, 3.002));
+    server.gaps()[54..59]
+        .iter()
+        .for_each(|gap| assert_within(*gap, 3.0, 3.002));
     assert_within(server.now(), 3_600.0, 3_601.1);
     assert_eq!(server.refusals(), 0);
 }
@@ -38,17 +40,24 @@ async fn even_always_spreads_and_burst_never() {
         let mut window = Window::new(5, 12.0);
         let server = Mock::new(move |hit| window.answer(hit));
         burst(&server.with(Policy::new().pacing(pacing)), "/", 5).await;
-        server.gaps().iter().for_each(|seen| assert_within(*seen, gap - 0.002, gap + 0.002));
+        server
+            .gaps()
+            .iter()
+            .for_each(|seen| assert_within(*seen, gap - 0.002, gap + 0.002));
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_late_response_does_not_raise_credit() {
     let mut window = Window::new(11, 60.0);
-    let server = Mock::new(move |hit| after(if hit.index == 1 { 1.0 } else { 0.1 }, window.answer(hit)));
+    let server =
+        Mock::new(move |hit| after(if hit.index == 1 { 1.0 } else { 0.1 }, window.answer(hit)));
     let client = server.client();
     burst(&client, "/", 5).await;
-    assert_eq!(client.pacer().status("a.test").unwrap().quotas()[0].credit(), 6);
+    assert_eq!(
+        client.pacer().status("a.test").unwrap().quotas()[0].credit(),
+        6
+    );
     burst(&client, "/", 10).await;
     assert_eq!(server.refusals(), 0);
 }
@@ -58,7 +67,10 @@ async fn every_quota_must_allow_a_call() {
     let (mut short, mut long) = (Window::new(3, 1.0), Window::new(8, 100.0));
     let server = Mock::new(move |hit| {
         let ((a, first), (b, second)) = (short.count(hit), long.count(hit));
-        after(0.01, reply(a.max(b), &(first + &second.replace("x-", "x-app-"))))
+        after(
+            0.01,
+            reply(a.max(b), &(first + &second.replace("x-", "x-app-"))),
+        )
     });
     burst(&server.client(), "/", 10).await;
     assert_eq!(server.refusals(), 0);
@@ -67,8 +79,12 @@ async fn every_quota_must_allow_a_call() {
 
 #[tokio::test(start_paused = true)]
 async fn unspent_credit_survives_a_reset_and_a_reset_promises_only_one_call() {
-    let server =
-        Mock::new(|hit| after(0.1, reply(200, &trio(100, if hit.index == 0 { 30 } else { 0 }, 10.0))));
+    let server = Mock::new(|hit| {
+        after(
+            0.1,
+            reply(200, &trio(100, if hit.index == 0 { 30 } else { 0 }, 10.0)),
+        )
+    });
     let client = server.with(Policy::new().pacing(Pacing::Burst));
     in_turn(&client, "/", 1).await;
     sleep(secs(60.0)).await;
@@ -85,7 +101,13 @@ async fn a_reset_that_means_the_next_unit_is_waited_for() {
         (left, then) = ((left + (hit.at - then) / 6.0).min(10.0), hit.at);
         let status = if left >= 1.0 { 200 } else { 429 };
         left -= left.floor().min(1.0);
-        after(0.05, reply(status, &trio(10, left as u64, ((1.0 - left.fract()) * 6.0).ceil())))
+        after(
+            0.05,
+            reply(
+                status,
+                &trio(10, left as u64, ((1.0 - left.fract()) * 6.0).ceil()),
+            ),
+        )
     });
     burst(&server.client(), "/", 100).await;
     assert_eq!(server.refusals(), 0);
@@ -95,7 +117,14 @@ async fn a_reset_that_means_the_next_unit_is_waited_for() {
 #[tokio::test(start_paused = true)]
 async fn a_quotas_gap_is_not_measured_from_calls_on_other_quotas() {
     let server = Mock::new(|hit| {
-        reply(200, if hit.path() == "/slow" { "x-ratelimit-limit: 6" } else { "x-ratelimit-limit: 600" })
+        reply(
+            200,
+            if hit.path() == "/slow" {
+                "x-ratelimit-limit: 6"
+            } else {
+                "x-ratelimit-limit: 600"
+            },
+        )
     });
     let client = server.client();
     for path in ["/slow", "/quick", "/quick", "/slow"] {
@@ -116,7 +145,11 @@ async fn a_reset_that_only_refusals_state_is_learned() {
             0.05,
             reply(
                 status,
-                if status == 200 { headers.split("x-ratelimit-reset").next().unwrap() } else { &headers },
+                if status == 200 {
+                    headers.split("x-ratelimit-reset").next().unwrap()
+                } else {
+                    &headers
+                },
             ),
         )
     });
@@ -141,10 +174,18 @@ async fn another_user_of_the_key_lowers_credit() {
 #[tokio::test(start_paused = true)]
 async fn a_budget_that_proved_wrong_is_spent_evenly_for_a_while() {
     let mut window = Window::new(600, 60.0);
-    let server = Mock::new(move |hit| if hit.index == 1 { reply(429, "") } else { window.answer(hit) });
+    let server = Mock::new(move |hit| {
+        if hit.index == 1 {
+            reply(429, "")
+        } else {
+            window.answer(hit)
+        }
+    });
     let client = server.client();
     in_turn(&client, "/", 10).await;
-    server.gaps()[2..].iter().for_each(|gap| assert_within(*gap, 0.09, 0.12));
+    server.gaps()[2..]
+        .iter()
+        .for_each(|gap| assert_within(*gap, 0.09, 0.12));
     sleep(secs(200.0)).await;
     in_turn(&client, "/", 10).await;
     assert!(server.gaps()[11..].iter().all(|gap| *gap == 0.0));
@@ -152,10 +193,16 @@ async fn a_budget_that_proved_wrong_is_spent_evenly_for_a_while() {
 
 #[tokio::test(start_paused = true)]
 async fn a_limit_alone_is_spread_over_its_window() {
-    for (headers, gap) in [("x-ratelimit-limit: 30", 2.0), ("ratelimit-policy: \"p\";q=20;w=10", 0.5)] {
+    for (headers, gap) in [
+        ("x-ratelimit-limit: 30", 2.0),
+        ("ratelimit-policy: \"p\";q=20;w=10", 0.5),
+    ] {
         let server = Mock::new(move |_| reply(200, headers));
         burst(&server.client(), "/", 8).await;
-        server.gaps().iter().for_each(|seen| assert_within(*seen, gap, gap + 0.002));
+        server
+            .gaps()
+            .iter()
+            .for_each(|seen| assert_within(*seen, gap, gap + 0.002));
     }
 }
 
@@ -168,7 +215,10 @@ async fn a_count_with_a_window_and_no_reset_waits_the_window_out() {
             0.01,
             reply(
                 status,
-                &format!("x-ratelimit-limit-minute: 10\nx-ratelimit-remaining-minute: {}", 10 - window.used),
+                &format!(
+                    "x-ratelimit-limit-minute: 10\nx-ratelimit-remaining-minute: {}",
+                    10 - window.used
+                ),
             ),
         )
     });
@@ -179,7 +229,10 @@ async fn a_count_with_a_window_and_no_reset_waits_the_window_out() {
 
 #[tokio::test(start_paused = true)]
 async fn a_reset_is_cut_to_its_window_and_a_quota_no_longer_stated_expires() {
-    let server = Mock::first(200, "ratelimit: \"p\";r=0;t=5000\nratelimit-policy: \"p\";q=5;w=10");
+    let server = Mock::first(
+        200,
+        "ratelimit: \"p\";r=0;t=5000\nratelimit-policy: \"p\";q=5;w=10",
+    );
     let client = server.client();
     burst(&client, "/", 50).await;
     assert_within(server.times()[1], 10.0, 11.0);
@@ -189,9 +242,10 @@ async fn a_reset_is_cut_to_its_window_and_a_quota_no_longer_stated_expires() {
 
 #[tokio::test(start_paused = true)]
 async fn cached_and_malformed_headers_teach_nothing() {
-    for headers in
-        [format!("age: 5\n{}", trio(5, 0, 600.0)), "x-ratelimit-remaining: none\nratelimit: ;;=".into()]
-    {
+    for headers in [
+        format!("age: 5\n{}", trio(5, 0, 600.0)),
+        "x-ratelimit-remaining: none\nratelimit: ;;=".into(),
+    ] {
         let server = Mock::new(move |_| reply(200, &headers));
         burst(&server.client(), "/", 20).await;
         assert_eq!(server.now(), 0.0);

@@ -10,7 +10,11 @@ use crate::mock::*;
 async fn a_host_that_never_refuses_is_soon_not_slowed() {
     let server = Mock::new(|_| after(1.0, ok()));
     burst(&server.client(), "/", 1_000).await;
-    let waves: Vec<_> = server.times().chunk_by(|a, b| a == b).map(<[f64]>::len).collect();
+    let waves: Vec<_> = server
+        .times()
+        .chunk_by(|a, b| a == b)
+        .map(<[f64]>::len)
+        .collect();
     assert_eq!(waves, [1, 8, 16, 32, 64, 128, 256, 495]);
 }
 
@@ -23,32 +27,62 @@ async fn silence_lets_one_more_go_each_scout_interval() {
 
 #[tokio::test(start_paused = true)]
 async fn a_limit_on_concurrency_is_found_and_its_lifting_too() {
-    let server = Mock::new(|hit| match hit.in_flight > if hit.at < 100.0 { 4 } else { 32 } {
-        true => reply(429, ""),
-        false => after(0.2, ok()),
-    });
+    let server = Mock::new(
+        |hit| match hit.in_flight > if hit.at < 100.0 { 4 } else { 32 } {
+            true => reply(429, ""),
+            false => after(0.2, ok()),
+        },
+    );
     burst(&server.client(), "/", 12_000).await;
-    let between = |from, to| server.hits().into_iter().filter(move |hit| (from..to).contains(&hit.at));
+    let between = |from, to| {
+        server
+            .hits()
+            .into_iter()
+            .filter(move |hit| (from..to).contains(&hit.at))
+    };
     assert!(between(20.0, 100.0).filter(|hit| hit.status == 429).count() <= 10);
-    assert!(between(20.0, 100.0).count() >= 1_300, "four at a time would be 1,600");
-    assert!(between(140.0, 160.0).count() >= 2_000, "32 at a time would be 3,200");
+    assert!(
+        between(20.0, 100.0).count() >= 1_300,
+        "four at a time would be 1,600"
+    );
+    assert!(
+        between(140.0, 160.0).count() >= 2_000,
+        "32 at a time would be 3,200"
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn quick_refusals_slow_the_client_down() {
-    let server =
-        Mock::new(|hit| if hit.at < 2.0 || hit.index % 4 == 0 { after(0.2, ok()) } else { reply(429, "") });
+    let server = Mock::new(|hit| {
+        if hit.at < 2.0 || hit.index % 4 == 0 {
+            after(0.2, ok())
+        } else {
+            reply(429, "")
+        }
+    });
     let client = server.with(Policy::batch());
-    let _cut_short =
-        tokio::time::timeout(secs(60.0), join_all((0..5_000).map(|_| client.send(get("/"))))).await;
-    let (before, later): (Vec<_>, Vec<_>) = server.hits().into_iter().partition(|hit| hit.at < 10.0);
+    let _cut_short = tokio::time::timeout(
+        secs(60.0),
+        join_all((0..5_000).map(|_| client.send(get("/")))),
+    )
+    .await;
+    let (before, later): (Vec<_>, Vec<_>) =
+        server.hits().into_iter().partition(|hit| hit.at < 10.0);
     assert!(later.len() < before.len() / 10 && later.iter().all(|hit| hit.in_flight <= 4));
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_isolated_refusal_leaves_no_lasting_slowdown() {
-    let server =
-        Mock::new(|hit| after(0.1, if hit.index == 30 { reply(429, "retry-after: 100") } else { ok() }));
+    let server = Mock::new(|hit| {
+        after(
+            0.1,
+            if hit.index == 30 {
+                reply(429, "retry-after: 100")
+            } else {
+                ok()
+            },
+        )
+    });
     let client = server.client();
     in_turn(&client, "/", 31).await;
     let recovered = server.now();
@@ -60,13 +94,33 @@ async fn an_isolated_refusal_leaves_no_lasting_slowdown() {
 async fn a_found_pace_survives_an_idle_hour_and_ends_when_the_limit_does() {
     let mut window = Window::new(20, 10.0);
     let server = Mock::new(move |hit| {
-        after(0.01, reply(if hit.at < 5_000.0 { window.count(hit).0 } else { 200 }, ""))
+        after(
+            0.01,
+            reply(
+                if hit.at < 5_000.0 {
+                    window.count(hit).0
+                } else {
+                    200
+                },
+                "",
+            ),
+        )
     });
     let client = server.client();
     burst(&client, "/", 400).await;
     sleep(secs(3_600.0)).await;
     burst(&client, "/", 50).await;
-    assert_within(client.pacer().status("a.test").unwrap().pace().unwrap().as_secs_f64(), 0.45, 0.65);
+    assert_within(
+        client
+            .pacer()
+            .status("a.test")
+            .unwrap()
+            .pace()
+            .unwrap()
+            .as_secs_f64(),
+        0.45,
+        0.65,
+    );
     sleep(secs(3_600.0)).await;
     burst(&client, "/", 4_000).await;
     assert_eq!(client.pacer().status("a.test").unwrap().pace(), None);
@@ -88,12 +142,23 @@ async fn a_crawler_probes_down_to_its_least_gap_and_backs_off() {
         status(&client, "/").await;
     }
     let gaps = server.gaps();
-    for (at, gap) in
-        [(0, 2.0), (1, 1.8), (2, 1.62), (39, 0.2), (41, 0.4), (42, 0.36), (50, 0.2), (70, 0.2), (71, 0.4)]
-    {
+    for (at, gap) in [
+        (0, 2.0),
+        (1, 1.8),
+        (2, 1.62),
+        (39, 0.2),
+        (41, 0.4),
+        (42, 0.36),
+        (50, 0.2),
+        (70, 0.2),
+        (71, 0.4),
+    ] {
         assert_within(gaps[at], gap, gap + 0.002);
     }
-    assert_eq!(client.pacer().status("a.test").unwrap().concurrency_cap(), Some(1));
+    assert_eq!(
+        client.pacer().status("a.test").unwrap().concurrency_cap(),
+        Some(1)
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -66,7 +66,11 @@ async fn events_name_host_reason_and_duration_and_nothing_secret() {
         assert!(log.contains(event), "no {event} in:\n{log}");
     }
     assert_eq!(log.matches("replay_with").count(), 1);
-    let everything = format!("{log} {error} {error:?} {:?} {:?}", client.pacer(), client.pacer().statuses());
+    let everything = format!(
+        "{log} {error} {error:?} {:?} {:?}",
+        client.pacer(),
+        client.pacer().statuses()
+    );
     assert!(!everything.contains("secret"), "{everything}");
 }
 
@@ -77,9 +81,14 @@ async fn metrics_count_calls_under_bounded_labels() {
 
     let recorder = DebuggingRecorder::new();
     let _guard = metrics::set_default_local_recorder(&recorder);
-    let client =
-        Mock::new(|hit| if hit.index == 0 { reply(429, "") } else { reply(200, &trio(90, 80, 60.0)) })
-            .client();
+    let client = Mock::new(|hit| {
+        if hit.index == 0 {
+            reply(429, "")
+        } else {
+            reply(200, &trio(90, 80, 60.0))
+        }
+    })
+    .client();
     in_turn(&client, "/", 1).await;
     for host in 0..500 {
         in_turn(&client, &format!("http://{host}.test/"), 1).await;
@@ -87,15 +96,31 @@ async fn metrics_count_calls_under_bounded_labels() {
 
     let all = recorder.snapshotter().snapshot().into_vec();
     let value = |name: &str, host: &str| {
-        let is_it =
-            |key: &metrics::Key| key.name() == name && key.labels().all(|label| label.value() == host);
+        let is_it = |key: &metrics::Key| {
+            key.name() == name && key.labels().all(|label| label.value() == host)
+        };
         &all.iter().find(|(key, ..)| is_it(key.key())).unwrap().3
     };
-    assert_eq!(value("tower_pace_sent_total", "a.test"), &DebugValue::Counter(2));
-    assert_eq!(value("tower_pace_sent_total", "other"), &DebugValue::Counter(401));
-    assert_eq!(value("tower_pace_refused_total", "a.test"), &DebugValue::Counter(1));
-    assert_eq!(value("tower_pace_queued", "a.test"), &DebugValue::Gauge(0.0.into()));
-    assert_eq!(value("tower_pace_credit", "a.test"), &DebugValue::Gauge(80.0.into()));
+    assert_eq!(
+        value("tower_pace_sent_total", "a.test"),
+        &DebugValue::Counter(2)
+    );
+    assert_eq!(
+        value("tower_pace_sent_total", "other"),
+        &DebugValue::Counter(401)
+    );
+    assert_eq!(
+        value("tower_pace_refused_total", "a.test"),
+        &DebugValue::Counter(1)
+    );
+    assert_eq!(
+        value("tower_pace_queued", "a.test"),
+        &DebugValue::Gauge(0.0.into())
+    );
+    assert_eq!(
+        value("tower_pace_credit", "a.test"),
+        &DebugValue::Gauge(80.0.into())
+    );
     assert!(
         matches!(value("tower_pace_waited_seconds", "a.test"), DebugValue::Histogram(waits) if waits.len() == 1)
     );

@@ -8,18 +8,30 @@ use crate::mock::*;
 
 fn relative(host: Option<&str>) -> Request<String> {
     host.into_iter()
-        .fold(Request::get("/x"), |request, host| request.header("host", host))
+        .fold(Request::get("/x"), |request, host| {
+            request.header("host", host)
+        })
         .body(String::new())
         .unwrap()
 }
 
 #[tokio::test(start_paused = true)]
 async fn every_spelling_of_a_host_shares_its_hold() {
-    let client =
-        RateLimitLayer::builder().default_host("A.test").build().layer(Mock::first(429, "retry-after: 3600"));
+    let client = RateLimitLayer::builder()
+        .default_host("A.test")
+        .build()
+        .layer(Mock::first(429, "retry-after: 3600"));
     assert_eq!(status(&client, "/").await, 429);
-    let same = ["http://A.TEST./", "https://a.test:443/", "http://user:pass@a.test:80/"].map(get);
-    for request in same.into_iter().chain([relative(Some("a.test.")), relative(None)]) {
+    let same = [
+        "http://A.TEST./",
+        "https://a.test:443/",
+        "http://user:pass@a.test:80/",
+    ]
+    .map(get);
+    for request in same
+        .into_iter()
+        .chain([relative(Some("a.test.")), relative(None)])
+    {
         assert_eq!(error(client.send(request).await).host(), "a.test");
     }
     for request in [
@@ -30,7 +42,12 @@ async fn every_spelling_of_a_host_shares_its_hold() {
     ] {
         assert_eq!(client.send(request).await.unwrap().status(), 200);
     }
-    assert!(client.send(get(&format!("http://{}/", "a".repeat(300)))).await.is_err());
+    assert!(
+        client
+            .send(get(&format!("http://{}/", "a".repeat(300))))
+            .await
+            .is_err()
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -52,7 +69,11 @@ async fn exact_names_beat_wildcards_and_longer_wildcards_shorter() {
         ("x.eu.example.org", 4.0),
     ] {
         in_turn(&client, &format!("http://{host}/"), 1).await;
-        assert_eq!(layer.status(host).unwrap().pace(), Some(secs(seconds)), "for {host}");
+        assert_eq!(
+            layer.status(host).unwrap().pace(),
+            Some(secs(seconds)),
+            "for {host}"
+        );
     }
     assert_eq!(layer.statuses().len(), 6);
 }
@@ -67,15 +88,34 @@ fn bad_settings_get_a_message_that_names_them() {
         ("a.test:http", Policy::new(), "port"),
         ("bücher.test", Policy::new(), "xn--"),
         ("a b", Policy::new(), "not a valid host"),
-        ("a.test", Policy::new().max_attempts(0), "a.test: max_attempts"),
-        ("a.test", Policy::new().max_concurrency(0), "max_concurrency"),
+        (
+            "a.test",
+            Policy::new().max_attempts(0),
+            "a.test: max_attempts",
+        ),
+        (
+            "a.test",
+            Policy::new().max_concurrency(0),
+            "max_concurrency",
+        ),
         ("a.test", Policy::new().limit(0, secs(1.0)), "count"),
         ("a.test", Policy::new().limit(1, secs(0.0)), "span"),
         ("a.test", Policy::new().headroom(30.0), "headroom"),
-        ("a.test", Policy::new().bulk_reserve(f64::NAN), "bulk_reserve"),
+        (
+            "a.test",
+            Policy::new().bulk_reserve(f64::NAN),
+            "bulk_reserve",
+        ),
     ] {
-        let message = RateLimitLayer::builder().host(host, policy).try_build().unwrap_err().to_string();
-        assert!(message.contains(words) && !message.contains("secret"), "{message}");
+        let message = RateLimitLayer::builder()
+            .host(host, policy)
+            .try_build()
+            .unwrap_err()
+            .to_string();
+        assert!(
+            message.contains(words) && !message.contains("secret"),
+            "{message}"
+        );
     }
 }
 

@@ -60,7 +60,13 @@ impl Mock {
     /// Gives the first request this answer, and 200 to the rest.
     pub fn first(status: u16, headers: &str) -> Mock {
         let headers = headers.to_owned();
-        Mock::new(move |hit| if hit.index == 0 { reply(status, &headers) } else { ok() })
+        Mock::new(move |hit| {
+            if hit.index == 0 {
+                reply(status, &headers)
+            } else {
+                ok()
+            }
+        })
     }
 
     pub fn client(&self) -> Client {
@@ -68,7 +74,10 @@ impl Mock {
     }
 
     pub fn with(&self, policy: Policy) -> Client {
-        RateLimitLayer::builder().policy(policy).build().layer(self.clone())
+        RateLimitLayer::builder()
+            .policy(policy)
+            .build()
+            .layer(self.clone())
     }
 
     pub fn now(&self) -> f64 {
@@ -84,7 +93,10 @@ impl Mock {
     }
 
     pub fn gaps(&self) -> Vec<f64> {
-        self.times().windows(2).map(|pair| pair[1] - pair[0]).collect()
+        self.times()
+            .windows(2)
+            .map(|pair| pair[1] - pair[0])
+            .collect()
     }
 
     pub fn refusals(&self) -> usize {
@@ -104,10 +116,18 @@ impl<B> Service<Request<B>> for Mock {
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (answering, mut hits) = (Arc::downgrade(&self.in_flight), self.hits.lock().unwrap());
         let in_flight = Arc::weak_count(&self.in_flight);
-        let hit =
-            Hit { index: hits.len(), at: self.now(), in_flight, head: request.into_parts().0, status: 0 };
+        let hit = Hit {
+            index: hits.len(),
+            at: self.now(),
+            in_flight,
+            head: request.into_parts().0,
+            status: 0,
+        };
         let response = self.script.lock().unwrap()(&hit);
-        hits.push(Hit { status: response.status().as_u16(), ..hit });
+        hits.push(Hit {
+            status: response.status().as_u16(),
+            ..hit
+        });
         Box::pin(async move {
             if let Some(delay) = response.extensions().get::<Duration>() {
                 sleep(*delay).await;
@@ -121,8 +141,9 @@ impl<B> Service<Request<B>> for Mock {
 /// A response with these `name: value` lines.
 pub fn reply(status: u16, headers: &str) -> Response<String> {
     let lines = headers.lines().filter_map(|line| line.split_once(':'));
-    let builder =
-        lines.fold(Response::builder(), |builder, (name, value)| builder.header(name.trim(), value.trim()));
+    let builder = lines.fold(Response::builder(), |builder, (name, value)| {
+        builder.header(name.trim(), value.trim())
+    });
     builder.status(status).body(String::new()).unwrap()
 }
 
@@ -137,7 +158,9 @@ pub fn after(seconds: f64, mut response: Response<String>) -> Response<String> {
 }
 
 pub fn trio(limit: u64, remaining: u64, reset: f64) -> String {
-    format!("x-ratelimit-limit: {limit}\nx-ratelimit-remaining: {remaining}\nx-ratelimit-reset: {reset}\n")
+    format!(
+        "x-ratelimit-limit: {limit}\nx-ratelimit-remaining: {remaining}\nx-ratelimit-reset: {reset}\n"
+    )
 }
 
 /// A fixed window that begins with its first hit.
@@ -151,7 +174,12 @@ pub struct Window {
 
 impl Window {
     pub fn new(limit: u64, seconds: f64) -> Window {
-        Window { limit, seconds, end: 0.0, used: 0 }
+        Window {
+            limit,
+            seconds,
+            end: 0.0,
+            used: 0,
+        }
     }
 
     /// The status, and the headers that state the window.
@@ -161,7 +189,14 @@ impl Window {
         }
         let status = if self.used < self.limit { 200 } else { 429 };
         self.used = self.limit.min(self.used + 1);
-        (status, trio(self.limit, self.limit - self.used, (self.end - hit.at - 1e-9).ceil()))
+        (
+            status,
+            trio(
+                self.limit,
+                self.limit - self.used,
+                (self.end - hit.at - 1e-9).ceil(),
+            ),
+        )
     }
 
     pub fn answer(&mut self, hit: &Hit) -> Response<String> {
@@ -186,7 +221,11 @@ pub fn secs(seconds: f64) -> Duration {
 
 /// A path goes to `a.test`.
 pub fn get(target: &str) -> Request<String> {
-    let uri = if target.starts_with('/') { format!("http://a.test{target}") } else { target.to_owned() };
+    let uri = if target.starts_with('/') {
+        format!("http://a.test{target}")
+    } else {
+        target.to_owned()
+    };
     Request::get(uri).body(String::new()).unwrap()
 }
 
@@ -210,7 +249,10 @@ pub async fn status(client: &Client, target: &str) -> u16 {
 
 /// Makes the calls all at once, and checks that each succeeds.
 pub async fn burst(client: &Client, target: &str, calls: usize) {
-    assert_eq!(join_all((0..calls).map(|_| status(client, target))).await, vec![200; calls]);
+    assert_eq!(
+        join_all((0..calls).map(|_| status(client, target))).await,
+        vec![200; calls]
+    );
 }
 
 /// Makes the calls one after another, and checks that each succeeds.
@@ -221,10 +263,17 @@ pub async fn in_turn(client: &Client, target: &str, calls: usize) {
 }
 
 pub fn error(reply: Reply) -> Error {
-    reply.unwrap_err().downcast_ref::<Error>().expect("the layer's own error").clone()
+    reply
+        .unwrap_err()
+        .downcast_ref::<Error>()
+        .expect("the layer's own error")
+        .clone()
 }
 
 #[track_caller]
 pub fn assert_within(value: f64, low: f64, high: f64) {
-    assert!((low - 1e-6..=high + 1e-6).contains(&value), "{value} is not within {low}..={high}");
+    assert!(
+        (low - 1e-6..=high + 1e-6).contains(&value),
+        "{value} is not within {low}..={high}"
+    );
 }

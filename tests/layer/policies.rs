@@ -12,7 +12,12 @@ fn busiest(server: &Mock, seconds: f64) -> usize {
     let times = server.times();
     times
         .iter()
-        .map(|from| times.iter().filter(|at| (*from..from + seconds - 1e-9).contains(at)).count())
+        .map(|from| {
+            times
+                .iter()
+                .filter(|at| (*from..from + seconds - 1e-9).contains(at))
+                .count()
+        })
         .max()
         .unwrap()
 }
@@ -20,7 +25,12 @@ fn busiest(server: &Mock, seconds: f64) -> usize {
 #[tokio::test(start_paused = true)]
 async fn written_limits_bind_together_and_count_retries() {
     let server = Mock::new(|hit| after(0.05, if hit.index == 7 { reply(429, "") } else { ok() }));
-    burst(&server.with(Policy::new().limit(5, secs(1.0)).limit(30, secs(60.0))), "/", 80).await;
+    burst(
+        &server.with(Policy::new().limit(5, secs(1.0)).limit(30, secs(60.0))),
+        "/",
+        80,
+    )
+    .await;
     assert_eq!((busiest(&server, 1.0), busiest(&server, 60.0)), (5, 30));
     assert_within(server.now(), 120.0, 130.0);
 }
@@ -28,7 +38,12 @@ async fn written_limits_bind_together_and_count_retries() {
 #[tokio::test(start_paused = true)]
 async fn twice_a_written_limit_meets_no_refusal_from_a_silent_server() {
     let server = Window::new(900, 60.0).serve_silently();
-    burst(&server.with(Policy::new().limit(900, secs(60.0))), "/", 1_800).await;
+    burst(
+        &server.with(Policy::new().limit(900, secs(60.0))),
+        "/",
+        1_800,
+    )
+    .await;
     assert_eq!(server.refusals(), 0);
     assert_within(server.now(), 60.0, 61.0);
 }
@@ -37,7 +52,16 @@ async fn twice_a_written_limit_meets_no_refusal_from_a_silent_server() {
 async fn the_stricter_of_written_and_learned_wins() {
     for (written, most) in [(5, 5), (50, 10)] {
         let server = Window::new(10, 10.0).serve();
-        burst(&server.with(Policy::new().limit(written, secs(10.0)).pacing(Pacing::Burst)), "/", 30).await;
+        burst(
+            &server.with(
+                Policy::new()
+                    .limit(written, secs(10.0))
+                    .pacing(Pacing::Burst),
+            ),
+            "/",
+            30,
+        )
+        .await;
         assert_eq!((busiest(&server, 10.0), server.refusals()), (most, 0));
     }
 }
@@ -45,12 +69,22 @@ async fn the_stricter_of_written_and_learned_wins() {
 #[tokio::test(start_paused = true)]
 async fn concurrency_gap_and_headroom() {
     let server = Mock::new(|_| after(30.0, ok()));
-    burst(&server.with(Policy::new().max_concurrency(3).min_gap(secs(0.5))), "/", 12).await;
+    burst(
+        &server.with(Policy::new().max_concurrency(3).min_gap(secs(0.5))),
+        "/",
+        12,
+    )
+    .await;
     assert_eq!(server.hits().iter().map(|hit| hit.in_flight).max(), Some(3));
     assert!(server.gaps().iter().all(|gap| *gap >= 0.5));
 
     let server = Window::new(100, 60.0).serve();
-    burst(&server.with(Policy::new().headroom(0.2).pacing(Pacing::Burst)), "/", 200).await;
+    burst(
+        &server.with(Policy::new().headroom(0.2).pacing(Pacing::Burst)),
+        "/",
+        200,
+    )
+    .await;
     assert_eq!(busiest(&server, 60.0), 80);
 }
 
@@ -58,10 +92,20 @@ async fn concurrency_gap_and_headroom() {
 async fn the_github_preset_holds_for_a_minute_and_caps_at_100() {
     let mut window = Window::new(5_000, 3_600.0);
     let server = Mock::new(move |hit| {
-        after(1.0, if hit.index == 300 { reply(403, "retry-after: 1") } else { window.answer(hit) })
+        after(
+            1.0,
+            if hit.index == 300 {
+                reply(403, "retry-after: 1")
+            } else {
+                window.answer(hit)
+            },
+        )
     });
     burst(&server.with(Policy::github()), "/", 301).await;
-    assert_eq!(server.hits().iter().map(|hit| hit.in_flight).max(), Some(100));
+    assert_eq!(
+        server.hits().iter().map(|hit| hit.in_flight).max(),
+        Some(100)
+    );
     assert_within(*server.gaps().last().unwrap(), 61.0, 62.01);
 }
 
@@ -74,7 +118,9 @@ async fn bulk_calls_leave_a_reserve_and_a_normal_call_goes_at_once() {
         sleep(secs(40.0)).await;
         assert_eq!(server.hits().len(), 70);
         burst(&client, "/person", 10).await;
-        bulk.send(tagged(get("/person"), Priority::Normal)).await.unwrap();
+        bulk.send(tagged(get("/person"), Priority::Normal))
+            .await
+            .unwrap();
         assert_within(server.now(), 40.0, 40.03);
     });
     assert_eq!(server.refusals(), 0);
@@ -110,7 +156,8 @@ async fn costs_come_from_the_request_the_service_the_policy_or_the_average() {
         let client = match source {
             "service" => server.client().with_cost(cost()),
             "policy" => server.with(
-                Policy::new().cost_by(|request| Some(Cost::new("tokens", request.body()?.len() as u64))),
+                Policy::new()
+                    .cost_by(|request| Some(Cost::new("tokens", request.body()?.len() as u64))),
             ),
             _ => server.client(),
         };
@@ -131,12 +178,19 @@ async fn costs_come_from_the_request_the_service_the_policy_or_the_average() {
 #[tokio::test(start_paused = true)]
 async fn a_cost_that_can_never_fit_fails_at_once() {
     let server = token_bucket();
-    let client = server
-        .with(Policy::new().written(Limit::new(9, secs(1.0)).unit("images").source("https://a.test/limits")));
+    let client = server.with(
+        Policy::new().written(
+            Limit::new(9, secs(1.0))
+                .unit("images")
+                .source("https://a.test/limits"),
+        ),
+    );
     in_turn(&client, "/", 1).await;
-    for cost in
-        [Cost::new("tokens", 6_001), Cost::new("tokens", u64::MAX), Cost::new("tokens", 1).and("images", 10)]
-    {
+    for cost in [
+        Cost::new("tokens", 6_001),
+        Cost::new("tokens", u64::MAX),
+        Cost::new("tokens", 1).and("images", 10),
+    ] {
         assert!(error(client.send(tagged(get("/"), cost)).await).is_cost_too_large());
     }
     assert_eq!(server.now(), 0.5);
@@ -144,7 +198,14 @@ async fn a_cost_that_can_never_fit_fails_at_once() {
     let quotas: Vec<_> = status
         .quotas()
         .iter()
-        .map(|quota| (quota.unit(), quota.limit(), quota.remaining(), quota.source()))
+        .map(|quota| {
+            (
+                quota.unit(),
+                quota.limit(),
+                quota.remaining(),
+                quota.source(),
+            )
+        })
         .collect();
     assert_eq!(
         quotas,
@@ -156,13 +217,20 @@ async fn a_cost_that_can_never_fit_fails_at_once() {
 }
 
 fn signed(authorization: &str) -> Request<String> {
-    Request::get("http://a.test/").header("authorization", authorization).body(String::new()).unwrap()
+    Request::get("http://a.test/")
+        .header("authorization", authorization)
+        .body(String::new())
+        .unwrap()
 }
 
 #[tokio::test(start_paused = true)]
 async fn each_scope_has_its_own_budget() {
-    let by_function = Policy::new()
-        .scope_by(|request| request.headers()["authorization"].as_bytes().last().map(|last| [*last]));
+    let by_function = Policy::new().scope_by(|request| {
+        request.headers()["authorization"]
+            .as_bytes()
+            .last()
+            .map(|last| [*last])
+    });
     for policy in [Policy::new().scope_by_credential(), by_function] {
         let server = Mock::first(200, &trio(5, 0, 100.0));
         let client = server.with(policy);
@@ -194,10 +262,16 @@ async fn status_shows_the_hold_the_queue_and_the_totals() {
     tokio::join!(burst(&client, "/", 3), async {
         sleep(secs(4.0)).await;
         let status = client.pacer().status("a.test").unwrap();
-        assert_eq!((status.host(), status.queued(), status.in_flight()), ("a.test", 3, 0));
+        assert_eq!(
+            (status.host(), status.queued(), status.in_flight()),
+            ("a.test", 3, 0)
+        );
         assert_within(status.held_for().unwrap().as_secs_f64(), 6.0, 7.0);
     });
     let status = client.pacer().status("a.test").unwrap();
-    assert_eq!((status.sent(), status.refused(), status.held_for()), (4, 1, None));
+    assert_eq!(
+        (status.sent(), status.refused(), status.held_for()),
+        (4, 1, None)
+    );
     assert_within(status.waited().as_secs_f64(), 30.0, 33.01);
 }

@@ -13,7 +13,9 @@ use crate::mock::*;
 
 fn crawler(server: &Mock) -> Robots<Client> {
     let pace = RateLimitLayer::new();
-    RobotsLayer::new(&pace, "TestBot/1.0 (+https://example.com)").unwrap().layer(pace.layer(server.clone()))
+    RobotsLayer::new(&pace, "TestBot/1.0 (+https://example.com)")
+        .unwrap()
+        .layer(pace.layer(server.clone()))
 }
 
 fn text(rules: &str) -> Response<String> {
@@ -22,7 +24,13 @@ fn text(rules: &str) -> Response<String> {
 
 /// A site whose pages all answer 200.
 fn site(mut robots: impl FnMut(&Hit) -> Response<String> + Send + 'static) -> Mock {
-    Mock::new(move |hit| if hit.path().contains("robots") { after(0.1, robots(hit)) } else { ok() })
+    Mock::new(move |hit| {
+        if hit.path().contains("robots") {
+            after(0.1, robots(hit))
+        } else {
+            ok()
+        }
+    })
 }
 
 async fn visit(client: &Robots<Client>, target: &str) -> &'static str {
@@ -39,13 +47,38 @@ async fn rules_are_fetched_once_an_origin_and_the_longest_match_wins() {
     let server = site(move |_| text(rules));
     let client = crawler(&server);
     let seen = join_all(
-        ["/", "/a/x", "/a/open/x", "/b.pdf", "/b.pdf?x", "https://a.test/b"].map(|path| visit(&client, path)),
+        [
+            "/",
+            "/a/x",
+            "/a/open/x",
+            "/b.pdf",
+            "/b.pdf?x",
+            "https://a.test/b",
+        ]
+        .map(|path| visit(&client, path)),
     )
     .await;
-    assert_eq!(seen, ["fetched", "disallowed", "fetched", "disallowed", "fetched", "fetched"]);
-    let fetches: Vec<_> = server.hits().into_iter().filter(|hit| hit.path() == "/robots.txt").collect();
+    assert_eq!(
+        seen,
+        [
+            "fetched",
+            "disallowed",
+            "fetched",
+            "disallowed",
+            "fetched",
+            "fetched"
+        ]
+    );
+    let fetches: Vec<_> = server
+        .hits()
+        .into_iter()
+        .filter(|hit| hit.path() == "/robots.txt")
+        .collect();
     assert_eq!((fetches.len(), server.hits().len()), (2, 6));
-    assert_eq!(fetches[0].head.headers["user-agent"], "TestBot/1.0 (+https://example.com)");
+    assert_eq!(
+        fetches[0].head.headers["user-agent"],
+        "TestBot/1.0 (+https://example.com)"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -100,9 +133,14 @@ async fn rules_expire_after_a_day_and_outlive_an_outage() {
 async fn only_the_first_500_kib_count() {
     let padding = "# padding\n".repeat(51_000);
     let client = crawler(&site(move |_| {
-        text(&format!("User-agent: *\n{padding}Disallow: /in\n{padding}Disallow: /out\n"))
+        text(&format!(
+            "User-agent: *\n{padding}Disallow: /in\n{padding}Disallow: /out\n"
+        ))
     }));
-    assert_eq!((visit(&client, "/in").await, visit(&client, "/out").await), ("disallowed", "fetched"));
+    assert_eq!(
+        (visit(&client, "/in").await, visit(&client, "/out").await),
+        ("disallowed", "fetched")
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -22,26 +22,50 @@ fn paced(
 #[tokio::test(start_paused = true)]
 async fn an_idle_readied_clone_blocks_nobody_and_calls_compile_in_tasks() {
     let server = Mock::new(|hit| after(0.1, if hit.index == 3 { reply(429, "") } else { ok() }));
-    let client = paced(Policy::new()).buffer(2).concurrency_limit(1).service(server.clone());
+    let client = paced(Policy::new())
+        .buffer(2)
+        .concurrency_limit(1)
+        .service(server.clone());
     fn is_shareable(_: &(impl Clone + Send + Sync)) {}
     is_shareable(&client);
     let mut idle = client.clone();
-    ServiceExt::<Request<String>>::ready(&mut idle).await.unwrap();
+    ServiceExt::<Request<String>>::ready(&mut idle)
+        .await
+        .unwrap();
 
     let tasks = (0..50).map(|n| {
         let mut client = client.clone();
         tokio::spawn(async move {
-            if n % 2 == 0 { client.send(get("/")).await } else { client.ready().await?.call(get("/")).await }
+            if n % 2 == 0 {
+                client.send(get("/")).await
+            } else {
+                client.ready().await?.call(get("/")).await
+            }
         })
     });
-    assert!(join_all(tasks).await.into_iter().all(|result| result.unwrap().unwrap().status() == 200));
+    assert!(
+        join_all(tasks)
+            .await
+            .into_iter()
+            .all(|result| result.unwrap().unwrap().status() == 200)
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_hold_binds_calls_that_waited_for_readiness_and_frees_their_permits() {
-    let server =
-        Mock::new(|hit| after(1.0, if hit.index == 1 { reply(429, "retry-after: 100") } else { ok() }));
-    let client = paced(Policy::new()).concurrency_limit(1).service(server.clone());
+    let server = Mock::new(|hit| {
+        after(
+            1.0,
+            if hit.index == 1 {
+                reply(429, "retry-after: 100")
+            } else {
+                ok()
+            },
+        )
+    });
+    let client = paced(Policy::new())
+        .concurrency_limit(1)
+        .service(server.clone());
     let held = join_all((0..6).map(|_| client.send(get("/"))));
     tokio::join!(held, async {
         sleep(secs(5.0)).await;
@@ -53,12 +77,23 @@ async fn a_hold_binds_calls_that_waited_for_readiness_and_frees_their_permits() 
 
 #[tokio::test(start_paused = true)]
 async fn pace_and_limits_bind_when_readiness_took_long() {
-    for (policy, least) in [(Policy::new().min_gap(secs(1.0)), 1.0), (Policy::new().limit(1, secs(1.0)), 1.0)]
-    {
+    for (policy, least) in [
+        (Policy::new().min_gap(secs(1.0)), 1.0),
+        (Policy::new().limit(1, secs(1.0)), 1.0),
+    ] {
         let server = Mock::new(|hit| after(if hit.index == 1 { 20.0 } else { 0.0 }, ok()));
         let client = paced(policy).concurrency_limit(1).service(server.clone());
-        assert!(join_all((0..10).map(|_| client.send(get("/")))).await.iter().all(Result::is_ok));
-        assert!(server.gaps().iter().all(|gap| *gap >= least - 1e-6), "{:?}", server.gaps());
+        assert!(
+            join_all((0..10).map(|_| client.send(get("/"))))
+                .await
+                .iter()
+                .all(Result::is_ok)
+        );
+        assert!(
+            server.gaps().iter().all(|gap| *gap >= least - 1e-6),
+            "{:?}",
+            server.gaps()
+        );
     }
 }
 
@@ -73,7 +108,10 @@ async fn a_transport_error_passes_through_and_is_not_retried() {
     for result in join_all((0..3).map(|_| client.send(post("/")))).await {
         assert!(result.unwrap_err().is::<std::io::Error>());
     }
-    assert_eq!((calls.load(Ordering::Relaxed), start.elapsed()), (3, secs(0.0)));
+    assert_eq!(
+        (calls.load(Ordering::Relaxed), start.elapsed()),
+        (3, secs(0.0))
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -81,7 +119,9 @@ async fn a_signing_layer_beneath_signs_each_attempt_after_its_wait() {
     let server = Mock::first(429, "retry-after: 30");
     let clock = server.clone();
     let sign = move |mut request: Request<String>| {
-        request.headers_mut().append("x-signed-at", (clock.now() as u64 / 30).into());
+        request
+            .headers_mut()
+            .append("x-signed-at", (clock.now() as u64 / 30).into());
         request
     };
     paced(Policy::new())
@@ -91,7 +131,14 @@ async fn a_signing_layer_beneath_signs_each_attempt_after_its_wait() {
         .await
         .unwrap();
     let retry = &server.hits()[1].head;
-    assert_eq!(retry.headers.get_all("x-signed-at").iter().collect::<Vec<_>>(), ["1"]);
+    assert_eq!(
+        retry
+            .headers
+            .get_all("x-signed-at")
+            .iter()
+            .collect::<Vec<_>>(),
+        ["1"]
+    );
     assert_eq!(retry.extensions.get(), Some(&7u8));
 }
 
@@ -115,8 +162,18 @@ mod redirects {
         for is_above in [true, false] {
             let (server, layer) = (redirecting("http://b.test/", 3_600), RateLimitLayer::new());
             let response = match is_above {
-                true => FollowRedirectLayer::new().layer(layer.layer(server)).oneshot(get("/moved")).await,
-                false => layer.layer(FollowRedirectLayer::new().layer(server)).oneshot(get("/moved")).await,
+                true => {
+                    FollowRedirectLayer::new()
+                        .layer(layer.layer(server))
+                        .oneshot(get("/moved"))
+                        .await
+                }
+                false => {
+                    layer
+                        .layer(FollowRedirectLayer::new().layer(server))
+                        .oneshot(get("/moved"))
+                        .await
+                }
             };
             assert_eq!(response.unwrap().status(), 429);
             assert!(layer.status("b.test").unwrap().held_for().is_some());
@@ -128,12 +185,16 @@ mod redirects {
     async fn after_a_redirect_beneath_only_idempotent_calls_go_again() {
         for location in ["/result", "http://b.test/"] {
             let server = redirecting(location, 10);
-            let client = paced(Policy::new()).layer(FollowRedirectLayer::new()).service(server.clone());
+            let client = paced(Policy::new())
+                .layer(FollowRedirectLayer::new())
+                .service(server.clone());
             assert_eq!(client.send(post("/moved")).await.unwrap().status(), 429);
             assert_eq!(server.hits().len(), 2);
 
             let server = redirecting(location, 10);
-            let client = paced(Policy::new()).layer(FollowRedirectLayer::new()).service(server.clone());
+            let client = paced(Policy::new())
+                .layer(FollowRedirectLayer::new())
+                .service(server.clone());
             assert_eq!(client.send(get("/moved")).await.unwrap().status(), 200);
             assert_within(server.times()[2], 10.0, 11.01);
         }
@@ -141,7 +202,9 @@ mod redirects {
 
     #[tokio::test(start_paused = true)]
     async fn a_write_that_was_not_redirected_is_retried() {
-        let client = paced(Policy::new()).layer(FollowRedirectLayer::new()).service(Mock::first(429, ""));
+        let client = paced(Policy::new())
+            .layer(FollowRedirectLayer::new())
+            .service(Mock::first(429, ""));
         assert_eq!(client.send(post("/x?y")).await.unwrap().status(), 200);
     }
 }

@@ -24,22 +24,37 @@ fn state_file() -> (tempfile::TempDir, std::path::PathBuf) {
 #[tokio::test(start_paused = true)]
 async fn a_restart_does_not_walk_into_a_hold_unless_it_was_reset() {
     let ((_folder, path), server) = (state_file(), Mock::first(429, "retry-after: 3600"));
-    let policy = || Policy::new().scope_by_credential().hold_covers(tower_pace::HoldCovers::Scope);
-    run(&path, policy(), &server).send(with_secrets(())).await.unwrap();
+    let policy = || {
+        Policy::new()
+            .scope_by_credential()
+            .hold_covers(tower_pace::HoldCovers::Scope)
+    };
+    run(&path, policy(), &server)
+        .send(with_secrets(()))
+        .await
+        .unwrap();
     assert!(!fs::read_to_string(&path).unwrap().contains("secret"));
 
     drop(run(&path, policy(), &server));
     assert!(error(run(&path, policy(), &server).send(with_secrets(())).await).is_held());
     run(&path, policy(), &server).pacer().reset("a.test");
-    assert_eq!(run(&path, policy(), &server).send(with_secrets(())).await.unwrap().status(), 200);
+    assert_eq!(
+        run(&path, policy(), &server)
+            .send(with_secrets(()))
+            .await
+            .unwrap()
+            .status(),
+        200
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn learned_and_written_budgets_carry_over() {
     let written = Policy::new().limit(4, secs(600.0));
-    for (server, policy) in
-        [(Window::new(4, 600.0).serve(), Policy::new()), (Window::new(4, 590.0).serve_silently(), written)]
-    {
+    for (server, policy) in [
+        (Window::new(4, 600.0).serve(), Policy::new()),
+        (Window::new(4, 590.0).serve_silently(), written),
+    ] {
         let ((_folder, path), start) = (state_file(), server.now());
         for _ in 0..3 {
             burst(&run(&path, policy.clone(), &server), "/", 2).await;
@@ -57,12 +72,17 @@ async fn the_pace_carries_over_but_the_cap_and_giving_up_do_not() {
     let (client, refusals) = (run(&path, Policy::new(), &server), server.refusals());
     burst(&client, "/", 60).await;
     assert_eq!(
-        (server.refusals(), client.pacer().status("a.test").unwrap().concurrency_cap()),
+        (
+            server.refusals(),
+            client.pacer().status("a.test").unwrap().concurrency_cap()
+        ),
         (refusals, None)
     );
 
-    let ((_folder, path), server) =
-        (state_file(), Mock::new(|hit| reply(if hit.index < 3 { 429 } else { 200 }, "")));
+    let ((_folder, path), server) = (
+        state_file(),
+        Mock::new(|hit| reply(if hit.index < 3 { 429 } else { 200 }, "")),
+    );
     let client = run(&path, Policy::crawler().max_attempts(1), &server);
     while client.send(get("/")).await.is_ok() {}
     drop(client);
@@ -80,7 +100,15 @@ async fn flush_writes_while_the_layer_lives_and_spares_a_file_that_is_not_ours()
 
     fs::write(&path, "someone's notes").unwrap();
     status(&client, "http://b.test/").await;
-    assert!(client.pacer().flush().await.unwrap_err().to_string().contains("damaged"));
+    assert!(
+        client
+            .pacer()
+            .flush()
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("damaged")
+    );
     drop(client);
     assert_eq!(fs::read_to_string(&path).unwrap(), "someone's notes");
 }
@@ -89,17 +117,28 @@ async fn flush_writes_while_the_layer_lives_and_spares_a_file_that_is_not_ours()
 fn a_damaged_or_newer_file_is_refused_and_kept() {
     let (folder, path) = state_file();
     for (text, words) in [
-        (r#"{"tower_pace_format":1,"hosts":{"a.test":{"sav"#, "damaged"),
+        (
+            r#"{"tower_pace_format":1,"hosts":{"a.test":{"sav"#,
+            "damaged",
+        ),
         (r#"{"tower_pace_format":1,"hosts":{"a.test":7}}"#, "damaged"),
         (r#"{"name":"another program's"}"#, "not a state file"),
         (r#"{"tower_pace_format":2,"hosts":[]}"#, "format 2"),
     ] {
         fs::write(&path, text).unwrap();
         let message = FileStore::open(&path).unwrap_err().to_string();
-        assert!(message.contains(words) && message.contains("pace.json"), "{message}");
+        assert!(
+            message.contains(words) && message.contains("pace.json"),
+            "{message}"
+        );
         assert_eq!(fs::read_to_string(&path).unwrap(), text);
     }
-    assert!(FileStore::open(folder.path().join("no/pace.json")).unwrap_err().to_string().contains("folder"));
+    assert!(
+        FileStore::open(folder.path().join("no/pace.json"))
+            .unwrap_err()
+            .to_string()
+            .contains("folder")
+    );
 }
 
 /// Every later release must read this file whole. Its times are in the year 2200.
@@ -107,11 +146,21 @@ fn a_damaged_or_newer_file_is_refused_and_kept() {
 async fn format_1_opens_whole() {
     let (_folder, path) = state_file();
     fs::write(&path, include_str!("../formats/state-1.json")).unwrap();
-    let client = run(&path, Policy::new().limit(10, secs(60.0)).max_wait(secs(0.0)), &Mock::new(|_| ok()));
+    let client = run(
+        &path,
+        Policy::new().limit(10, secs(60.0)).max_wait(secs(0.0)),
+        &Mock::new(|_| ok()),
+    );
     assert!(error(client.send(get("/")).await).is_held());
     let status = client.pacer().status("a.test").unwrap();
-    let quotas: Vec<_> =
-        status.quotas().iter().map(|quota| (quota.unit(), quota.limit(), quota.credit())).collect();
-    assert_eq!(quotas, [("tokens", Some(100), 7), ("requests", Some(10), 6)]);
+    let quotas: Vec<_> = status
+        .quotas()
+        .iter()
+        .map(|quota| (quota.unit(), quota.limit(), quota.credit()))
+        .collect();
+    assert_eq!(
+        quotas,
+        [("tokens", Some(100), 7), ("requests", Some(10), 6)]
+    );
     assert_within(status.pace().unwrap().as_secs_f64(), 0.5, 0.53);
 }

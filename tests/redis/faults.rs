@@ -51,13 +51,18 @@ pub async fn a_killed_workers_calls_expire() {
 
     let tally = Worker::start(&redis.url(), &url, 10, 2).finish().await;
     println!("a worker killed mid-call: {tally:?}");
-    assert!(tally.lost == 0 && tally.first > 5_000, "it waits for the lease, and no call is lost");
+    assert!(
+        tally.lost == 0 && tally.first > 5_000,
+        "it waits for the lease, and no call is lost"
+    );
 }
 
 pub async fn redis_is_killed_stalled_and_restarted_mid_job() {
     let (mut redis, limit) = (Redis::start(&[]), Limit::new(20, Duration::from_secs(2)));
     let url = limit.serve().await;
-    let workers: Vec<_> = (0..5).map(|_| Worker::start(&redis.url(), &url, 40, 100)).collect();
+    let workers: Vec<_> = (0..5)
+        .map(|_| Worker::start(&redis.url(), &url, 40, 100))
+        .collect();
     sleep(Duration::from_secs(3)).await;
     redis.kill();
     sleep(Duration::from_secs(4)).await;
@@ -68,14 +73,20 @@ pub async fn redis_is_killed_stalled_and_restarted_mid_job() {
     redis.restart();
 
     let tallies = join_all(workers.into_iter().map(Worker::finish)).await;
-    println!("Redis killed, stalled and restarted: {} of 200 refused\n{tallies:?}", limit.refused());
+    println!(
+        "Redis killed, stalled and restarted: {} of 200 refused\n{tallies:?}",
+        limit.refused()
+    );
     assert!(tallies.iter().all(|tally| tally.lost == 0) && limit.refused() <= 20);
     assert_eq!(redis.ask::<u32>("DBSIZE"), 1, "sharing resumed");
 }
 
 pub async fn a_worker_alone_keeps_its_holds_and_its_share() {
-    let (mut redis, (held, _), url) =
-        (Redis::start(&[]), refusing_once(3_600).await, refusing_once(0).await.0);
+    let (mut redis, (held, _), url) = (
+        Redis::start(&[]),
+        refusing_once(3_600).await,
+        refusing_once(0).await.0,
+    );
     support::client().request(get(&url)).await.unwrap();
     let peers = [(); 4].map(|()| peer(&redis, Policy::new().limit(44, Duration::from_secs(600))));
     for peer in &peers {
@@ -97,13 +108,25 @@ pub async fn a_worker_alone_keeps_its_holds_and_its_share() {
 }
 
 pub async fn a_lazy_store_starts_without_redis_and_joins_later() {
-    let (mut redis, url) = (Redis::start(&[]), Limit::new(1_000, Duration::from_secs(60)).serve().await);
+    let (mut redis, url) = (
+        Redis::start(&[]),
+        Limit::new(1_000, Duration::from_secs(60)).serve().await,
+    );
     redis.kill();
-    let (lenient, strict) = (peer(&redis, Policy::new()), peer(&redis, Policy::new().require_store(true)));
+    let (lenient, strict) = (
+        peer(&redis, Policy::new()),
+        peer(&redis, Policy::new().require_store(true)),
+    );
     for _ in 0..3 {
         assert!(succeeds(lenient.send(get(&url))).await);
         assert!(
-            strict.send(get(&url)).await.unwrap_err().downcast_ref::<Error>().unwrap().is_store_unavailable()
+            strict
+                .send(get(&url))
+                .await
+                .unwrap_err()
+                .downcast_ref::<Error>()
+                .unwrap()
+                .is_store_unavailable()
         );
     }
     redis.restart();
@@ -131,14 +154,20 @@ pub async fn a_failover_is_followed() {
 }
 
 pub async fn a_newer_format_is_left_alone() {
-    let (redis, url) = (Redis::start(&[]), Limit::new(1_000, Duration::from_secs(60)).serve().await);
+    let (redis, url) = (
+        Redis::start(&[]),
+        Limit::new(1_000, Duration::from_secs(60)).serve().await,
+    );
     let key = format!("tower-pace:{{{}}}", url.trim_start_matches("http://"));
     redis.ask::<()>(&format!("HSET {key} format 2 state unknown"));
     let worker = peer(&redis, Policy::new());
     assert_eq!(calls_allowed(&worker, &url, 3).await, 3);
     worker.pacer().reset(&url);
     assert!(worker.pacer().flush().await.is_err());
-    assert_eq!(redis.ask::<Vec<String>>(&format!("HGETALL {key}")), ["format", "2", "state", "unknown"]);
+    assert_eq!(
+        redis.ask::<Vec<String>>(&format!("HGETALL {key}")),
+        ["format", "2", "state", "unknown"]
+    );
 }
 
 /// Sends every command twice and gives the second reply, as a client does that repeats one after a timeout.
@@ -168,14 +197,25 @@ impl ConnectionLike for Repeating {
 }
 
 pub async fn a_repeated_swap_counts_once() {
-    let (redis, url) = (Redis::start(&[]), Limit::new(1_000, Duration::from_secs(60)).serve().await);
-    let connection =
-        redis::Client::open(redis.url()).unwrap().get_multiplexed_async_connection().await.unwrap();
-    let policy = Policy::new().limit(10, Duration::from_secs(600)).require_store(true);
+    let (redis, url) = (
+        Redis::start(&[]),
+        Limit::new(1_000, Duration::from_secs(60)).serve().await,
+    );
+    let connection = redis::Client::open(redis.url())
+        .unwrap()
+        .get_multiplexed_async_connection()
+        .await
+        .unwrap();
+    let policy = Policy::new()
+        .limit(10, Duration::from_secs(600))
+        .require_store(true);
     let layer = RateLimitLayer::builder()
         .policy(policy.clone())
         .store(RedisStore::from_connection(Repeating(connection)))
         .build();
-    assert_eq!(calls_allowed(&layer.layer(support::client()), &url, 6).await, 6);
+    assert_eq!(
+        calls_allowed(&layer.layer(support::client()), &url, 6).await,
+        6
+    );
     assert_eq!(calls_allowed(&peer(&redis, policy), &url, 6).await, 4);
 }

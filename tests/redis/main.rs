@@ -12,9 +12,14 @@ mod worker;
 use libtest_mimic::{Arguments, Trial};
 
 fn block_on(test: impl Future<Output = ()>) {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
     runtime.block_on(async {
-        tokio::time::timeout(std::time::Duration::from_secs(120), test).await.expect("it hangs")
+        tokio::time::timeout(std::time::Duration::from_secs(120), test)
+            .await
+            .expect("it hangs")
     });
 }
 
@@ -46,7 +51,9 @@ fn main() {
     trials.extend(trials![sharing::a_worker_connects_over_tls]);
     // It needs the servers that tests/servers/run starts.
     trials.extend(
-        trials![sharing::ten_workers_against_express].into_iter().map(|trial| trial.with_ignored_flag(true)),
+        trials![sharing::ten_workers_against_express]
+            .into_iter()
+            .map(|trial| trial.with_ignored_flag(true)),
     );
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }

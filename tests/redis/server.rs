@@ -21,7 +21,9 @@ pub fn free_port() -> u16 {
     let mut ports = std::iter::repeat_with(|| fastrand::u16(11_000..22_000));
     ports
         .find(|port| {
-            [*port, port + 10_000].iter().all(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+            [*port, port + 10_000]
+                .iter()
+                .all(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
         })
         .unwrap()
 }
@@ -30,16 +32,26 @@ pub fn free_port() -> u16 {
 pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
     let start = Instant::now();
     while !is_done() {
-        assert!(start.elapsed() < Duration::from_secs(30), "gave up waiting until {what}");
+        assert!(
+            start.elapsed() < Duration::from_secs(30),
+            "gave up waiting until {what}"
+        );
         std::thread::sleep(Duration::from_millis(20));
     }
 }
 
 impl Redis {
     pub fn start(arguments: &[&str]) -> Redis {
-        let arguments = arguments.iter().map(|argument| argument.to_string()).collect();
-        let mut redis =
-            Redis { port: free_port(), arguments, folder: tempfile::tempdir().unwrap(), process: None };
+        let arguments = arguments
+            .iter()
+            .map(|argument| argument.to_string())
+            .collect();
+        let mut redis = Redis {
+            port: free_port(),
+            arguments,
+            folder: tempfile::tempdir().unwrap(),
+            process: None,
+        };
         redis.restart();
         redis
     }
@@ -52,7 +64,10 @@ impl Redis {
             node.ask::<()>(&format!("CLUSTER MEET 127.0.0.1 {}", nodes[0].port));
         }
         wait_until("the cluster is up", || {
-            nodes.iter().all(|node| node.ask::<String>("CLUSTER INFO").contains("cluster_state:ok"))
+            nodes.iter().all(|node| {
+                node.ask::<String>("CLUSTER INFO")
+                    .contains("cluster_state:ok")
+            })
         });
         nodes
     }
@@ -60,13 +75,26 @@ impl Redis {
     /// Starts it empty, on the same port.
     pub fn restart(&mut self) {
         self.kill();
-        let mut command = Command::new(std::env::var("REDIS_SERVER").unwrap_or("redis-server".into()));
+        let mut command =
+            Command::new(std::env::var("REDIS_SERVER").unwrap_or("redis-server".into()));
         command
-            .args(["--bind", "127.0.0.1", "--save", "", "--port", &self.port.to_string()])
+            .args([
+                "--bind",
+                "127.0.0.1",
+                "--save",
+                "",
+                "--port",
+                &self.port.to_string(),
+            ])
             .args(&self.arguments);
-        let started = command.current_dir(&self.folder).stdout(Stdio::null()).spawn();
+        let started = command
+            .current_dir(&self.folder)
+            .stdout(Stdio::null())
+            .spawn();
         self.process = Some(started.expect("these tests need redis-server on the PATH"));
-        wait_until("Redis listens", || TcpStream::connect(("127.0.0.1", self.port)).is_ok());
+        wait_until("Redis listens", || {
+            TcpStream::connect(("127.0.0.1", self.port)).is_ok()
+        });
     }
 
     pub fn kill(&mut self) {
@@ -80,15 +108,25 @@ impl Redis {
     }
 
     pub fn ask<T: FromRedisValue>(&self, command: &str) -> T {
-        let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
-        redis::Cmd::new().arg(command.split(' ').collect::<Vec<_>>()).query(&mut connection).unwrap()
+        let mut connection = redis::Client::open(self.url())
+            .unwrap()
+            .get_connection()
+            .unwrap();
+        redis::Cmd::new()
+            .arg(command.split(' ').collect::<Vec<_>>())
+            .query(&mut connection)
+            .unwrap()
     }
 
     /// How many scripts it has run, which is how many round trips workers have made.
     pub fn swaps(&self) -> u64 {
         let stats = self.ask::<String>("INFO commandstats");
-        let counts = stats.lines().filter(|line| line.starts_with("cmdstat_eval"));
-        counts.filter_map(|line| line.split(['=', ',']).nth(1)?.parse::<u64>().ok()).sum()
+        let counts = stats
+            .lines()
+            .filter(|line| line.starts_with("cmdstat_eval"));
+        counts
+            .filter_map(|line| line.split(['=', ',']).nth(1)?.parse::<u64>().ok())
+            .sum()
     }
 }
 

@@ -23,7 +23,11 @@ pub struct Tally {
 
 impl Worker {
     pub fn start(redis: &str, url: &str, calls: usize, max_concurrency: u32) -> Worker {
-        Worker(Worker::command(redis, url, calls, max_concurrency).spawn().unwrap())
+        Worker(
+            Worker::command(redis, url, calls, max_concurrency)
+                .spawn()
+                .unwrap(),
+        )
     }
 
     /// The worker makes all its calls at once.
@@ -38,21 +42,37 @@ impl Worker {
 
     pub async fn finish(self) -> Tally {
         let output = String::from_utf8(self.0.wait_with_output().await.unwrap().stdout).unwrap();
-        let figures: Vec<u64> = output.split_whitespace().map(|figure| figure.parse().unwrap()).collect();
+        let figures: Vec<u64> = output
+            .split_whitespace()
+            .map(|figure| figure.parse().unwrap())
+            .collect();
         let [lost, refused, first, last] = figures.try_into().expect("the worker ran to its end");
-        Tally { lost, refused, first, last }
+        Tally {
+            lost,
+            refused,
+            first,
+            last,
+        }
     }
 }
 
 /// Does the job and exits, if this process is a worker.
 pub fn work_if_asked() {
-    let Ok(job) = std::env::var(VARIABLE) else { return };
+    let Ok(job) = std::env::var(VARIABLE) else {
+        return;
+    };
     let [redis, url, calls, cap] = job.split(' ').collect::<Vec<_>>().try_into().unwrap();
     crate::block_on(async {
         let policy = Policy::new().max_concurrency(cap.parse().unwrap());
-        let layer = RateLimitLayer::builder().policy(policy).store(RedisStore::lazy(redis).unwrap()).build();
-        let (client, start, first) =
-            (layer.layer(support::client()), std::time::Instant::now(), std::cell::OnceCell::new());
+        let layer = RateLimitLayer::builder()
+            .policy(policy)
+            .store(RedisStore::lazy(redis).unwrap())
+            .build();
+        let (client, start, first) = (
+            layer.layer(support::client()),
+            std::time::Instant::now(),
+            std::cell::OnceCell::new(),
+        );
         let calls = calls.parse().unwrap();
         let job = Job::run(calls, calls, async || {
             let succeeded = succeeds(client.send(get(url))).await;

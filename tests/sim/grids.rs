@@ -10,10 +10,24 @@ use super::{
 };
 
 const ALGORITHMS: &[Algorithm] = &[FixedOnClock, FixedFromFirstHit, SlidingLog, TokenBucket];
-const STATED: &[Dialect] =
-    &[Delta(Up), Delta(Down), Delta(Milliseconds), Epoch(Up), Epoch(Down), Epoch(Milliseconds)];
+const STATED: &[Dialect] = &[
+    Delta(Up),
+    Delta(Down),
+    Delta(Milliseconds),
+    Epoch(Up),
+    Epoch(Down),
+    Epoch(Milliseconds),
+];
 /// Calls and seconds.
-const LIMITS: &[(u64, u64)] = &[(10, 10), (10, 60), (60, 30), (100, 10), (100, 60), (1_000, 10), (1_000, 60)];
+const LIMITS: &[(u64, u64)] = &[
+    (10, 10),
+    (10, 60),
+    (60, 30),
+    (100, 10),
+    (100, 60),
+    (1_000, 10),
+    (1_000, 60),
+];
 const UNSTATED_LIMITS: &[(u64, u64)] = &[(20, 1), (20, 2), (100, 10), (30, 30), (60, 60)];
 const CALLERS: &[u64] = &[1, 8, 32, 256];
 /// Milliseconds.
@@ -40,7 +54,10 @@ fn cross(
                             window: Duration::from_secs(window),
                             callers,
                             calls: limit * 19 / 2 + fastrand::Rng::with_seed(seed).u64(..=limit),
-                            answers: (Duration::from_millis(fastest), Duration::from_millis(slowest)),
+                            answers: (
+                                Duration::from_millis(fastest),
+                                Duration::from_millis(slowest),
+                            ),
                             counts_midway: false,
                             stranger: 0.0,
                             lag: Duration::ZERO,
@@ -62,7 +79,12 @@ fn with(grid: Vec<Scenario>, change: impl Fn(Scenario) -> Scenario) -> Vec<Scena
 }
 
 pub fn stated() -> Vec<Scenario> {
-    cross(ALGORITHMS, STATED, LIMITS, &[(20, 60), (100, 600), (20, 4_000)])
+    cross(
+        ALGORITHMS,
+        STATED,
+        LIMITS,
+        &[(20, 60), (100, 600), (20, 4_000)],
+    )
 }
 
 pub fn all_answers_slow() -> Vec<Scenario> {
@@ -70,10 +92,13 @@ pub fn all_answers_slow() -> Vec<Scenario> {
 }
 
 pub fn counted_midway() -> Vec<Scenario> {
-    with(cross(ALGORITHMS, STATED, LIMITS, &[(20, 4_000), (2_000, 4_000)]), |job| Scenario {
-        counts_midway: true,
-        ..job
-    })
+    with(
+        cross(ALGORITHMS, STATED, LIMITS, &[(20, 4_000), (2_000, 4_000)]),
+        |job| Scenario {
+            counts_midway: true,
+            ..job
+        },
+    )
 }
 
 pub fn sliding_counter() -> Vec<Scenario> {
@@ -81,25 +106,41 @@ pub fn sliding_counter() -> Vec<Scenario> {
 }
 
 pub fn very_slow_answers() -> Vec<Scenario> {
-    cross(ALGORITHMS, STATED, &[(10, 60), (100, 60), (1_000, 60)], &[(30_000, 60_000)])
+    cross(
+        ALGORITHMS,
+        STATED,
+        &[(10, 60), (100, 60), (1_000, 60)],
+        &[(30_000, 60_000)],
+    )
 }
 
 pub fn stranger() -> Vec<Scenario> {
-    with(cross(ALGORITHMS, &[Delta(Up), Epoch(Up)], LIMITS, QUICK), |job| Scenario {
-        stranger: 1.0 / 3.0,
-        ..job
-    })
+    with(
+        cross(ALGORITHMS, &[Delta(Up), Epoch(Up)], LIMITS, QUICK),
+        |job| Scenario {
+            stranger: 1.0 / 3.0,
+            ..job
+        },
+    )
 }
 
 pub fn lagging_counter() -> Vec<Scenario> {
-    with(cross(ALGORITHMS, &[Delta(Up), Epoch(Up)], LIMITS, QUICK), |job| Scenario {
-        lag: Duration::from_secs(1),
-        ..job
-    })
+    with(
+        cross(ALGORITHMS, &[Delta(Up), Epoch(Up)], LIMITS, QUICK),
+        |job| Scenario {
+            lag: Duration::from_secs(1),
+            ..job
+        },
+    )
 }
 
 pub fn no_reset() -> Vec<Scenario> {
-    cross(&[TokenBucket], &[NoReset], &[LIMITS, &[(40, 20), (400, 20)]].concat(), QUICK)
+    cross(
+        &[TokenBucket],
+        &[NoReset],
+        &[LIMITS, &[(40, 20), (400, 20)]].concat(),
+        QUICK,
+    )
 }
 
 pub fn tokens() -> Vec<Scenario> {
@@ -109,31 +150,63 @@ pub fn tokens() -> Vec<Scenario> {
         &[(30_000, 60), (200_000, 60), (2_000_000, 60)],
         &[(300, 1_000), (1_000, 8_000)],
     );
-    with(grid, |job| Scenario { cost: 1_500, calls: job.calls / 1_500, ..job })
-}
-
-pub fn unstated() -> Vec<Scenario> {
-    with(cross(ALGORITHMS, &[RetryAfterOnly, Nothing], UNSTATED_LIMITS, QUICK), |job| Scenario {
-        calls: 3_000,
+    with(grid, |job| Scenario {
+        cost: 1_500,
+        calls: job.calls / 1_500,
         ..job
     })
 }
 
+pub fn unstated() -> Vec<Scenario> {
+    with(
+        cross(
+            ALGORITHMS,
+            &[RetryAfterOnly, Nothing],
+            UNSTATED_LIMITS,
+            QUICK,
+        ),
+        |job| Scenario {
+            calls: 3_000,
+            ..job
+        },
+    )
+}
+
 pub fn first_burst() -> Vec<Scenario> {
     let grid = unstated().into_iter().filter(|job| job.callers == 1);
-    grid.map(|job| Scenario { calls: 1_000, callers: 1_000, ..job }).collect()
+    grid.map(|job| Scenario {
+        calls: 1_000,
+        callers: 1_000,
+        ..job
+    })
+    .collect()
 }
 
 pub fn idle_hour() -> Vec<Scenario> {
-    with(unstated(), |job| Scenario { pause: Duration::from_secs(3_600), ..job })
+    with(unstated(), |job| Scenario {
+        pause: Duration::from_secs(3_600),
+        ..job
+    })
 }
 
 pub fn random_refusals() -> Vec<Scenario> {
-    with(unstated(), |job| Scenario { random_refusals: 0.02, ..job })
+    with(unstated(), |job| Scenario {
+        random_refusals: 0.02,
+        ..job
+    })
 }
 
 /// A host with no limit at all, only random refusals.
 pub fn only_random_refusals() -> Vec<Scenario> {
-    let grid = cross(&[TokenBucket], &[RetryAfterOnly, Nothing], &[(1_000_000, 1)], QUICK);
-    with(grid, |job| Scenario { random_refusals: 0.02, calls: 3_000, ..job })
+    let grid = cross(
+        &[TokenBucket],
+        &[RetryAfterOnly, Nothing],
+        &[(1_000_000, 1)],
+        QUICK,
+    );
+    with(grid, |job| Scenario {
+        random_refusals: 0.02,
+        calls: 3_000,
+        ..job
+    })
 }

@@ -46,19 +46,29 @@ impl Limiter {
             Algorithm::FixedFromFirstHit if now >= self.since + self.window => {
                 (self.since, self.used) = (now, 0.0)
             }
-            Algorithm::FixedOnClock | Algorithm::SlidingCounter if now >= self.since + self.window => {
-                self.used_before = if now < self.since + 2.0 * self.window { self.used } else { 0.0 };
+            Algorithm::FixedOnClock | Algorithm::SlidingCounter
+                if now >= self.since + self.window =>
+            {
+                self.used_before = if now < self.since + 2.0 * self.window {
+                    self.used
+                } else {
+                    0.0
+                };
                 (self.since, self.used) = ((now / self.window).floor() * self.window, 0.0);
             }
             Algorithm::SlidingLog => {
-                while let Some((_, cost)) = self.hits.front().filter(|(at, _)| at + self.window <= now) {
+                while let Some((_, cost)) =
+                    self.hits.front().filter(|(at, _)| at + self.window <= now)
+                {
                     self.used -= cost;
                     self.hits.pop_front();
                 }
             }
             Algorithm::TokenBucket => {
-                (self.since, self.used) =
-                    (now, (self.used - (now - self.since) * self.limit / self.window).max(0.0));
+                (self.since, self.used) = (
+                    now,
+                    (self.used - (now - self.since) * self.limit / self.window).max(0.0),
+                );
             }
             _ => {}
         }
@@ -66,8 +76,11 @@ impl Limiter {
 
     pub fn remaining(&self, now: f64) -> f64 {
         let is_fading = self.algorithm == Algorithm::SlidingCounter;
-        let fading =
-            if is_fading { self.used_before * (1.0 - (now - self.since) / self.window) } else { 0.0 };
+        let fading = if is_fading {
+            self.used_before * (1.0 - (now - self.since) / self.window)
+        } else {
+            0.0
+        };
         (self.limit - self.used - fading + 1e-6).max(0.0)
     }
 
@@ -84,17 +97,28 @@ impl Limiter {
 
     /// What has been counted since `time`.
     pub fn spent_since(&self, time: f64) -> f64 {
-        let start = if matches!(self.algorithm, Algorithm::SlidingLog | Algorithm::TokenBucket) {
+        let start = if matches!(
+            self.algorithm,
+            Algorithm::SlidingLog | Algorithm::TokenBucket
+        ) {
             0.0
         } else {
             self.since
         };
-        self.hits.iter().rev().take_while(|(at, _)| *at > time && *at >= start).map(|(_, cost)| cost).sum()
+        self.hits
+            .iter()
+            .rev()
+            .take_while(|(at, _)| *at > time && *at >= start)
+            .map(|(_, cost)| cost)
+            .sum()
     }
 
     pub fn reset_in(&self, now: f64) -> f64 {
         match self.algorithm {
-            Algorithm::SlidingLog => self.hits.front().map_or(0.0, |(at, _)| at + self.window - now),
+            Algorithm::SlidingLog => self
+                .hits
+                .front()
+                .map_or(0.0, |(at, _)| at + self.window - now),
             Algorithm::TokenBucket => self.used * self.window / self.limit,
             _ => self.since + self.window - now,
         }

@@ -70,16 +70,32 @@ pub struct Run {
 impl Scenario {
     pub fn run(self, client: Client) -> Run {
         fastrand::seed(self.seed);
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .start_paused(true)
+            .build()
+            .unwrap();
         runtime.block_on(async {
-            let (server, layer, start) =
-                (Server::new(self, client == Client::Shortest), RateLimitLayer::new(), Instant::now());
-            let halfway = if self.pause.is_zero() { self.calls } else { self.calls / 2 };
+            let (server, layer, start) = (
+                Server::new(self, client == Client::Shortest),
+                RateLimitLayer::new(),
+                Instant::now(),
+            );
+            let halfway = if self.pause.is_zero() {
+                self.calls
+            } else {
+                self.calls / 2
+            };
             let mut lost = self.work(client, &server, &layer, 0..halfway).await;
             sleep(self.pause).await;
-            lost += self.work(client, &server, &layer, halfway..self.calls).await;
-            Run { lost, time: start.elapsed() - self.pause, seen: server.seen() }
+            lost += self
+                .work(client, &server, &layer, halfway..self.calls)
+                .await;
+            Run {
+                lost,
+                time: start.elapsed() - self.pause,
+                seen: server.seen(),
+            }
         })
     }
 
@@ -91,7 +107,10 @@ impl Scenario {
         layer: &RateLimitLayer,
         calls: std::ops::Range<u64>,
     ) -> u64 {
-        let (next, mut callers) = (Arc::new(AtomicU64::new(calls.start)), tokio::task::JoinSet::new());
+        let (next, mut callers) = (
+            Arc::new(AtomicU64::new(calls.start)),
+            tokio::task::JoinSet::new(),
+        );
         for _ in 0..self.callers {
             let (next, server, layer) = (next.clone(), server.clone(), layer.clone());
             callers.spawn(async move {
@@ -99,7 +118,8 @@ impl Scenario {
                 while let Some(index) =
                     Some(next.fetch_add(1, Ordering::Relaxed)).filter(|index| *index < calls.end)
                 {
-                    let cost = fastrand::Rng::with_seed(index).u64(self.cost.div_ceil(2)..=self.cost * 3 / 2);
+                    let cost = fastrand::Rng::with_seed(index)
+                        .u64(self.cost.div_ceil(2)..=self.cost * 3 / 2);
                     lost += u64::from(!call(client, &server, &layer, Item(index, cost)).await);
                 }
                 lost
@@ -116,16 +136,25 @@ async fn call(client: Client, server: &Arc<Server>, layer: &RateLimitLayer, item
         if item.1 > 1 {
             request.extensions_mut().insert(Cost::new("tokens", item.1));
         }
-        let response = layer.layer(service_fn(|_| server.clone().answer(item))).send(request).await;
+        let response = layer
+            .layer(service_fn(|_| server.clone().answer(item)))
+            .send(request)
+            .await;
         return response.is_ok_and(|response| response.status() == StatusCode::OK);
     }
     for attempt in 0..8 {
         let Ok::<Response<()>, _>(response) = server.clone().answer(item).await;
-        let signals = tower_pace::headers::parse(response.status(), response.headers(), SystemTime::now());
+        let signals =
+            tower_pace::headers::parse(response.status(), response.headers(), SystemTime::now());
         if !signals.is_refusal() {
             return true;
         }
-        sleep(signals.retry_after().unwrap_or(Duration::from_secs(1 << attempt.min(6)))).await;
+        sleep(
+            signals
+                .retry_after()
+                .unwrap_or(Duration::from_secs(1 << attempt.min(6))),
+        )
+        .await;
     }
     false
 }
@@ -143,27 +172,36 @@ pub struct Summary {
 impl Summary {
     /// One summary for each client.
     pub fn of<const N: usize>(grid: &[Scenario], clients: [Client; N]) -> [Summary; N] {
-        let (next, summaries) = (AtomicU64::new(0), Mutex::new(clients.map(|_| Summary::default())));
+        let (next, summaries) = (
+            AtomicU64::new(0),
+            Mutex::new(clients.map(|_| Summary::default())),
+        );
         let work = || {
             while let Some(scenario) = grid.get(next.fetch_add(1, Ordering::Relaxed) as usize) {
-                let (shortest, runs) =
-                    (scenario.run(Client::Shortest), clients.map(|client| scenario.run(client)));
+                let (shortest, runs) = (
+                    scenario.run(Client::Shortest),
+                    clients.map(|client| scenario.run(client)),
+                );
                 // Each random refusal rightly holds the host for a second.
-                let shortest =
-                    shortest.time + Duration::from_secs_f64(scenario.random_refusals * scenario.calls as f64);
+                let shortest = shortest.time
+                    + Duration::from_secs_f64(scenario.random_refusals * scenario.calls as f64);
                 for (summary, run) in summaries.lock().unwrap().iter_mut().zip(runs) {
                     let refused = run.seen.iter().filter(|(_, accepted)| !accepted).count() as u64;
                     summary.calls += scenario.calls;
                     summary.refused += refused;
                     summary.lost += run.lost;
-                    summary.jobs.push((run.time.div_duration_f64(shortest), refused, *scenario));
+                    summary
+                        .jobs
+                        .push((run.time.div_duration_f64(shortest), refused, *scenario));
                 }
             }
         };
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
         std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
         let mut summaries = summaries.into_inner().unwrap();
-        summaries.iter_mut().for_each(|summary| summary.jobs.sort_by(|a, b| a.0.total_cmp(&b.0)));
+        summaries
+            .iter_mut()
+            .for_each(|summary| summary.jobs.sort_by(|a, b| a.0.total_cmp(&b.0)));
         summaries
     }
 

@@ -59,9 +59,25 @@ impl Server {
         let mut rng = fastrand::Rng::with_seed(scenario.seed);
         let clock = UNIX_EPOCH.elapsed().unwrap().as_secs() / 3_600 * 3_600 + rng.u64(..3_600);
         let clock = clock as f64 + rng.f64();
-        let limiter = Limiter::new(scenario.algorithm, scenario.limit, scenario.window.as_secs_f64());
-        let books = Mutex::new(Books { limiter, seen: Vec::new(), stranger_next: clock, rng });
-        Arc::new(Server { scenario, queues, line: Default::default(), start: Instant::now(), clock, books })
+        let limiter = Limiter::new(
+            scenario.algorithm,
+            scenario.limit,
+            scenario.window.as_secs_f64(),
+        );
+        let books = Mutex::new(Books {
+            limiter,
+            seen: Vec::new(),
+            stranger_next: clock,
+            rng,
+        });
+        Arc::new(Server {
+            scenario,
+            queues,
+            line: Default::default(),
+            start: Instant::now(),
+            clock,
+            books,
+        })
     }
 
     pub fn seen(&self) -> Vec<(f64, bool)> {
@@ -73,19 +89,32 @@ impl Server {
     }
 
     /// Each way takes 5 to 15 ms. The rest of an answer's time is work, which a refusal skips.
-    pub async fn answer(self: Arc<Self>, Item(index, cost): Item) -> Result<Response<()>, Infallible> {
+    pub async fn answer(
+        self: Arc<Self>,
+        Item(index, cost): Item,
+    ) -> Result<Response<()>, Infallible> {
         let mut rng = fastrand::Rng::with_seed(self.scenario.seed << 20 ^ index);
         let (fastest, slowest) = self.scenario.answers;
         let total = fastest.mul_f64(slowest.div_duration_f64(fastest).powf(rng.f64()));
         let [there, back] = [(); 2].map(|()| Duration::from_millis(rng.u64(5..=15)).min(total / 2));
         let work = total - there - back;
-        let before_count = if self.scenario.counts_midway { work.mul_f64(rng.f64()) } else { Duration::ZERO };
+        let before_count = if self.scenario.counts_midway {
+            work.mul_f64(rng.f64())
+        } else {
+            Duration::ZERO
+        };
         sleep(there + before_count).await;
 
-        let turn = if self.queues { Some(self.line.lock().await) } else { None };
+        let turn = if self.queues {
+            Some(self.line.lock().await)
+        } else {
+            None
+        };
         let mut response = loop {
             match self.count(cost as f64) {
-                (_, Some(wait)) if self.queues => sleep(Duration::from_secs_f64(wait.max(0.001))).await,
+                (_, Some(wait)) if self.queues => {
+                    sleep(Duration::from_secs_f64(wait.max(0.001))).await
+                }
                 (response, _) => break response,
             }
         };
@@ -110,7 +139,13 @@ impl Server {
         let is_unlucky = !self.queues && books.rng.f64() < scenario.random_refusals;
         let fits = !is_unlucky && books.limiter.hit(now, cost);
         books.seen.push((now - self.clock, fits));
-        let retry_in = (!fits).then(|| if is_unlucky { 1.0 } else { books.limiter.retry_in(now, cost) });
+        let retry_in = (!fits).then(|| {
+            if is_unlucky {
+                1.0
+            } else {
+                books.limiter.retry_in(now, cost)
+            }
+        });
 
         let unseen = if scenario.lag.is_zero() {
             0.0
@@ -129,7 +164,10 @@ impl Server {
         let mut headers = match scenario.dialect {
             Dialect::Delta(rounding) => trio(rounding.apply(reset_in)),
             Dialect::Epoch(rounding) => trio(rounding.apply(now + reset_in)),
-            Dialect::NoReset => vec![("x-shop-api-call-limit", format!("{}/{limit}", limit - remaining))],
+            Dialect::NoReset => vec![(
+                "x-shop-api-call-limit",
+                format!("{}/{limit}", limit - remaining),
+            )],
             Dialect::Tokens => vec![
                 ("x-ratelimit-limit-tokens", limit.to_string()),
                 ("x-ratelimit-remaining-tokens", remaining.to_string()),
@@ -140,12 +178,17 @@ impl Server {
         if let Some(wait) = retry_in.filter(|_| scenario.dialect != Dialect::Nothing) {
             headers.push(("retry-after", Rounding::Up.apply(wait)));
         }
-        let response =
-            Response::builder().status(if fits { StatusCode::OK } else { StatusCode::TOO_MANY_REQUESTS });
+        let response = Response::builder().status(if fits {
+            StatusCode::OK
+        } else {
+            StatusCode::TOO_MANY_REQUESTS
+        });
         (
             headers
                 .into_iter()
-                .fold(response, |response, (name, value)| response.header(name, value))
+                .fold(response, |response, (name, value)| {
+                    response.header(name, value)
+                })
                 .body(())
                 .unwrap(),
             retry_in,

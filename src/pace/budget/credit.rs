@@ -58,6 +58,10 @@ impl Credit {
     /// answered since it left. So the lowest of their counts, less what is in flight, is a floor too.
     pub fn quiet_floor(&mut self, is_latest_call: bool) -> i64 {
         self.is_quiet |= is_latest_call;
-        if self.is_quiet { self.lowest - self.in_flight() } else { i64::MIN }
+        if self.is_quiet {
+            self.lowest - self.in_flight()
+        } else {
+            i64::MIN
+        }
     }
 }

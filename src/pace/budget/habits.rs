@@ -80,8 +80,11 @@ impl Meter {
 
     pub fn on_stranger_sign(&mut self, now: Time) {
         let (window, habits) = (self.span().window, &mut self.habits);
-        habits.stranger_signs =
-            if now < habits.stranger_until { habits.stranger_signs.saturating_add(1) } else { 1 };
+        habits.stranger_signs = if now < habits.stranger_until {
+            habits.stranger_signs.saturating_add(1)
+        } else {
+            1
+        };
         habits.stranger_until = now + window.saturating_mul(MEMORY_WINDOWS);
     }
 
@@ -101,10 +104,17 @@ impl Meter {
 
     /// Whether calls go by the log alone, because a scout's answer would take too much of the window.
     pub fn expects_refill(&self, context: Context<'_>) -> bool {
-        context.timing.usual() > SLOW_ANSWER.max(self.span().window / 50) && self.trusts_log(context)
+        context.timing.usual() > SLOW_ANSWER.max(self.span().window / 50)
+            && self.trusts_log(context)
     }
 
-    pub fn learn_window(&mut self, quota: &Quota, reset: Reset, charge: &Charge, seen: &Observation<'_>) {
+    pub fn learn_window(
+        &mut self,
+        quota: &Quota,
+        reset: Reset,
+        charge: &Charge,
+        seen: &Observation<'_>,
+    ) {
         let wait = if quota.reset_is_absolute {
             reset.likely - seen.ticket.left
         } else {
@@ -144,7 +154,9 @@ impl Meter {
         if seen.now >= habits.lags_until {
             return None;
         }
-        let recent = self.log.answered_since(seen.ticket.at - LAG.min(window / 4) - seen.timing.sure_delay());
+        let recent = self
+            .log
+            .answered_since(seen.ticket.at - LAG.min(window / 4) - seen.timing.sure_delay());
         let lagged = remaining - self.credit.in_flight() - recent;
         if floor.min(lagged) > room.saturating_add(self.size / 2) {
             (habits.ignores_calls, habits.lags_until) = (true, Time::PAST);
@@ -154,8 +166,13 @@ impl Meter {
 
     /// The most that can be left if nothing has been given back since the present reset was first stated.
     fn room_in_window(&mut self, stated: Option<Reset>, charge: &Charge, now: Time) -> i64 {
-        let Some(stated) = stated.filter(|_| self.limit.is_some()) else { return i64::MAX };
-        if !self.reset.is_some_and(|known| now < known.earliest && known.intersect(stated).is_some()) {
+        let Some(stated) = stated.filter(|_| self.limit.is_some()) else {
+            return i64::MAX;
+        };
+        if !self
+            .reset
+            .is_some_and(|known| now < known.earliest && known.intersect(stated).is_some())
+        {
             self.window_cap = self.credit.sent.wrapping_add(self.size - charge.cost);
         }
         self.window_cap.wrapping_sub(self.credit.sent)
@@ -171,17 +188,21 @@ impl Meter {
     ) {
         let (ticket, habits) = (seen.ticket, &mut self.habits);
         if let Some((known, stated)) = self.reset.zip(stated) {
-            let was_aimed = !charge.is_scout && ticket.at >= known.likely && ticket.at < known.latest;
-            habits.rounds_down |= was_aimed && remaining < charge.cost && known.intersect(stated).is_some();
+            let was_aimed =
+                !charge.is_scout && ticket.at >= known.likely && ticket.at < known.latest;
+            habits.rounds_down |=
+                was_aimed && remaining < charge.cost && known.intersect(stated).is_some();
         }
         // A whole window passed and left next to nothing: the old one fades out instead.
         if let Some(stated) = stated {
             let (last, window) = (habits.last_reset, habits.longest_reset);
             habits.last_reset = last.max(stated.likely);
-            let has_just_reset = stated.earliest - last > window / 2 && ticket.left - last < window / 4;
+            let has_just_reset =
+                stated.earliest - last > window / 2 && ticket.left - last < window / 4;
             habits.resets_whole |= has_just_reset && remaining >= self.size / 2;
             // A reset that only ever means the next unit looks the same, until one brings many.
-            let is_window = habits.resets_whole || self.window.is_some_and(|stated| window > stated / 2);
+            let is_window =
+                habits.resets_whole || self.window.is_some_and(|stated| window > stated / 2);
             let is_fading = has_just_reset && is_window && remaining < self.size / 4;
             // Or the server says so: it asks for much less than the wait until its reset.
             let asked = seen
@@ -189,7 +210,8 @@ impl Meter {
                 .signals
                 .retry_after
                 .filter(|_| seen.answer.kind.is_refusal() && remaining < charge.cost);
-            let is_back_sooner = asked.is_some_and(|asked| asked < (stated.earliest - seen.now) / 2);
+            let is_back_sooner =
+                asked.is_some_and(|asked| asked < (stated.earliest - seen.now) / 2);
             if (is_fading || is_back_sooner) && habits.trickles == Belief::Untested {
                 habits.trickles = Belief::Confirmed;
             }
@@ -211,7 +233,9 @@ impl Meter {
 
     /// Whether a refusal is news about how well this quota is understood.
     fn is_surprised_by(&self, seen: &Observation<'_>) -> bool {
-        !seen.is_own_fault && seen.answer.kind != AnswerKind::Unavailable && seen.ticket.seq >= self.born.seq
+        !seen.is_own_fault
+            && seen.answer.kind != AnswerKind::Unavailable
+            && seen.ticket.seq >= self.born.seq
     }
 
     /// A call that was charged here was refused, whether or not the refusal states this quota.
@@ -236,7 +260,8 @@ impl Meter {
         } else if seen.timing.usual() > span.transit {
             habits.transit_doublings = MAX_TRANSIT_DOUBLINGS.min(habits.transit_doublings + 1);
         } else {
-            (habits.early_scouts, habits.refills) = (habits.early_scouts.saturating_add(1), Belief::Refuted);
+            (habits.early_scouts, habits.refills) =
+                (habits.early_scouts.saturating_add(1), Belief::Refuted);
             if habits.early_scouts > MAX_EARLY_SCOUTS {
                 habits.trickles = Belief::Refuted;
             }
@@ -247,5 +272,9 @@ impl Meter {
 /// The longest that a window can be if `wait` is all of it. Servers that round to seconds have windows of seconds.
 fn window_bound(wait: Duration, grain: Duration) -> Duration {
     let bound = wait.saturating_add(grain);
-    if grain.as_secs() > 0 { Duration::from_secs(bound.as_secs()) } else { bound }
+    if grain.as_secs() > 0 {
+        Duration::from_secs(bound.as_secs())
+    } else {
+        bound
+    }
 }

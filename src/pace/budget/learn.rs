@@ -15,20 +15,39 @@ use crate::{
 
 impl Meter {
     pub fn new(quota: &Quota, seen: &Observation<'_>) -> Meter {
-        let window = quota.window.map(|window| window.min(Duration::from_secs(366 * 86_400)));
-        let mut meter =
-            Meter::unspent(Meter::id_of(quota), quota.unit, quota.limit.map(amount), window, seen.now);
+        let window = quota
+            .window
+            .map(|window| window.min(Duration::from_secs(366 * 86_400)));
+        let mut meter = Meter::unspent(
+            Meter::id_of(quota),
+            quota.unit,
+            quota.limit.map(amount),
+            window,
+            seen.now,
+        );
         meter.born.seq = seen.next_seq;
         // The calls in flight, this one included, were not charged when they left.
-        let used = quota.remaining.map_or(0, |remaining| meter.size - amount(remaining));
+        let used = quota
+            .remaining
+            .map_or(0, |remaining| meter.size - amount(remaining));
         meter.average.record(used.min(meter.size / 8).max(0) as f64);
-        let cost = if quota.unit.id() == Unit::CONCURRENT { 1 } else { meter.cost(seen.call) };
-        let others = cost.saturating_mul(seen.in_flight.into()).min(amount(u64::MAX));
+        let cost = if quota.unit.id() == Unit::CONCURRENT {
+            1
+        } else {
+            meter.cost(seen.call)
+        };
+        let others = cost
+            .saturating_mul(seen.in_flight.into())
+            .min(amount(u64::MAX));
         meter.born.cost = cost;
         meter.credit.spend(cost + others);
         meter.log.on_send(cost, seen.ticket.at, meter.span());
         meter.log.on_send(others, seen.now, meter.span());
-        meter.last_sent = LastSent { seq: seen.ticket.seq, at: seen.ticket.at, before: Time::PAST };
+        meter.last_sent = LastSent {
+            seq: seen.ticket.seq,
+            at: seen.ticket.at,
+            before: Time::PAST,
+        };
         meter.window_cap = meter.credit.sent + meter.size - cost;
         meter
     }
@@ -43,13 +62,16 @@ impl Meter {
         if seen.answer.kind.is_refusal() {
             self.log.on_refund(charge.cost, ticket.at);
         } else {
-            self.log.on_answer(charge.cost, ticket.at, counted, self.span());
+            self.log
+                .on_answer(charge.cost, ticket.at, counted, self.span());
         }
         self.passed_over = 0;
         if self.scout.seq == ticket.seq && (ticket.seq >= self.raised_from || !charge.is_scout) {
             // Any reset known now came from calls before this scout, which may have taken what it promised.
             self.scout.next = Time::PAST;
-            self.reset = self.reset.filter(|_| !charge.is_scout || quota.reset_in.is_none());
+            self.reset = self
+                .reset
+                .filter(|_| !charge.is_scout || quota.reset_in.is_none());
         }
         let is_first = self.newest.at == Time::PAST;
         self.kind = match remaining {
@@ -73,7 +95,13 @@ impl Meter {
         let cost = self.cost(seen.call);
         let (sent, done) = self.credit.spend(cost);
         self.log.on_send(cost, seen.now, self.span());
-        Charge { meter: self.id, is_scout: false, cost, sent, done }
+        Charge {
+            meter: self.id,
+            is_scout: false,
+            cost,
+            sent,
+            done,
+        }
     }
 
     fn on_count(
@@ -91,8 +119,11 @@ impl Meter {
         let reset = Reset::stated(quota, self.span().transit, seen);
         if let Some(reset) = reset {
             self.learn_window(quota, reset, charge, seen);
-            self.quiet_reset =
-                Some(self.quiet_reset.filter(|known| known.latest > reset.latest).unwrap_or(reset));
+            self.quiet_reset = Some(
+                self.quiet_reset
+                    .filter(|known| known.latest > reset.latest)
+                    .unwrap_or(reset),
+            );
         }
         self.habits.omits_reset = reset.is_none();
         if is_newest && self.unit.id() != Unit::REQUESTS.id() {
@@ -102,7 +133,8 @@ impl Meter {
         self.test_beliefs(remaining, reset, charge, seen);
 
         let (floor, is_own_floor) = self.floor(remaining, reset, charge, seen);
-        let may_raise = ticket.seq >= self.lowered_by && (was_charged || self.credit.in_flight() == 0);
+        let may_raise =
+            ticket.seq >= self.lowered_by && (was_charged || self.credit.in_flight() == 0);
         let before = self.credit.left;
         if is_first {
             self.credit.left = (remaining - self.credit.in_flight()).max(0);
@@ -113,7 +145,14 @@ impl Meter {
         }
         if self.credit.left > before || is_first {
             self.raised_from = seen.next_seq;
-            self.set_reset(if is_own_floor { reset } else { self.quiet_reset }, now);
+            self.set_reset(
+                if is_own_floor {
+                    reset
+                } else {
+                    self.quiet_reset
+                },
+                now,
+            );
         } else if self.credit.left < before {
             self.set_reset(reset, now);
         } else if let Some(reset) = reset {
@@ -147,7 +186,9 @@ impl Meter {
         seen: &Observation<'_>,
     ) -> (i64, bool) {
         let own = self.credit.floor(charge, remaining);
-        let quiet = self.credit.quiet_floor(seen.ticket.seq == self.last_sent.seq);
+        let quiet = self
+            .credit
+            .quiet_floor(seen.ticket.seq == self.last_sent.seq);
         match self.lagged_floor(own.max(quiet), remaining, reset, charge, seen) {
             Some(lagged) => (own.min(lagged), true),
             None => (own.max(quiet), own >= quiet),
@@ -159,7 +200,11 @@ impl Meter {
         if remaining < self.credit.left {
             self.on_stranger_sign(seen.now);
         }
-        let later = if self.has_stranger(seen.now) { self.credit.sent_after(charge) } else { 0 };
+        let later = if self.has_stranger(seen.now) {
+            self.credit.sent_after(charge)
+        } else {
+            0
+        };
         if remaining - later < self.credit.left {
             (self.credit.left, self.lowered_by) = ((remaining - later).max(0), seen.ticket.seq);
         }
@@ -189,31 +234,46 @@ impl Meter {
 
     /// Learns what a call costs from how the count falls, until calls say so themselves.
     fn infer_cost(&mut self, remaining: i64, is_first: bool, seen: &Observation<'_>) {
-        if let Some(cost) = seen.call.stated_cost(self.unit.id()).filter(|_| !self.has_stated_costs) {
+        if let Some(cost) = seen
+            .call
+            .stated_cost(self.unit.id())
+            .filter(|_| !self.has_stated_costs)
+        {
             self.average = Default::default();
             self.average.record(cost as f64);
             self.has_stated_costs = true;
         } else if !(self.has_stated_costs || is_first || seen.answer.kind.is_refusal())
             && seen.ticket.seq > self.newest.seq
         {
-            let elapsed = (seen.ticket.at - self.newest.at).as_secs_f64() / self.span().window.as_secs_f64();
+            let elapsed =
+                (seen.ticket.at - self.newest.at).as_secs_f64() / self.span().window.as_secs_f64();
             let spent = (self.remaining - remaining) as f64 + self.size as f64 * elapsed;
             // After a long pause the refill is too uncertain to subtract.
             if elapsed < 0.1 && spent > 0.0 && remaining < self.size - self.size / 8
                 || elapsed < 0.001 && spent > 0.0
             {
-                self.average.record(spent / (seen.ticket.seq - self.newest.seq) as f64);
+                self.average
+                    .record(spent / (seen.ticket.seq - self.newest.seq) as f64);
             }
         }
     }
 
     fn on_refusal(&mut self, is_short: bool, charge: &Charge, seen: &Observation<'_>) {
         let now = seen.now;
-        if let Some(wait) = seen.answer.signals.retry_after.filter(|wait| is_short && !wait.is_zero()) {
+        if let Some(wait) = seen
+            .answer
+            .signals
+            .retry_after
+            .filter(|wait| is_short && !wait.is_zero())
+        {
             // `Retry-After` outranks the reset, unless the two differ only by rounding.
             let asked = now + wait.min(seen.rules.max_hold);
-            let near = self.reset.filter(|reset| reset.likely - asked <= reset.grain);
-            self.reset = Some(Reset::exactly(near.map_or(asked, |reset| reset.likely.max(asked))));
+            let near = self
+                .reset
+                .filter(|reset| reset.likely - asked <= reset.grain);
+            self.reset = Some(Reset::exactly(
+                near.map_or(asked, |reset| reset.likely.max(asked)),
+            ));
             self.scout.next = Time::PAST;
         }
         if is_short {

@@ -44,21 +44,36 @@ struct RouteMemory {
 
 impl Budget {
     pub fn remember(&self, to_wall: impl Fn(Time) -> Time) -> BudgetMemory {
-        let quotas =
-            self.meters.iter().filter(|meter| meter.kind == Kind::Counted).map(|meter| QuotaMemory {
+        let quotas = self
+            .meters
+            .iter()
+            .filter(|meter| meter.kind == Kind::Counted)
+            .map(|meter| QuotaMemory {
                 id: meter.id,
                 unit: meter.unit.as_str().to_owned(),
                 limit: meter.limit.map(i64::unsigned_abs),
                 window: meter.window.map(|window| window.as_micros() as u64),
                 credit: meter.credit.left.unsigned_abs(),
-                reset: meter.reset.map_or(Time::PAST, |reset| to_wall(reset.latest)),
+                reset: meter
+                    .reset
+                    .map_or(Time::PAST, |reset| to_wall(reset.latest)),
                 held_until: to_wall(meter.held_until),
             });
         let routes = self.routes.iter().filter_map(|route| {
-            let quotas = positions(route.meters?).map(|at| self.meters[at].id).collect();
-            Some(RouteMemory { id: route.id, quotas, special: route.is_special })
+            let quotas = positions(route.meters?)
+                .map(|at| self.meters[at].id)
+                .collect();
+            Some(RouteMemory {
+                id: route.id,
+                quotas,
+                special: route.is_special,
+            })
         });
-        BudgetMemory { quotas: quotas.collect(), routes: routes.collect(), routes_differ: self.routes.differ }
+        BudgetMemory {
+            quotas: quotas.collect(),
+            routes: routes.collect(),
+            routes_differ: self.routes.differ,
+        }
     }
 
     /// A quota whose reset has passed says nothing about today.
@@ -66,12 +81,18 @@ impl Budget {
         for quota in memory.quotas.iter().take(MAX_METERS) {
             let (reset, held_until) = (from_wall(quota.reset), from_wall(quota.held_until));
             if reset.max(held_until) > now {
-                let (limit, window) =
-                    (quota.limit.map(|limit| amount(limit).max(1)), quota.window.map(Duration::from_micros));
-                let mut meter = Meter::unspent(quota.id, Unit::new(&quota.unit), limit, window, now);
+                let (limit, window) = (
+                    quota.limit.map(|limit| amount(limit).max(1)),
+                    quota.window.map(Duration::from_micros),
+                );
+                let mut meter =
+                    Meter::unspent(quota.id, Unit::new(&quota.unit), limit, window, now);
                 (meter.credit.left, meter.remaining) = (amount(quota.credit), amount(quota.credit));
-                (meter.size, meter.reset, meter.held_until) =
-                    (limit.unwrap_or(meter.remaining + 1), Some(Reset::exactly(reset)), held_until);
+                (meter.size, meter.reset, meter.held_until) = (
+                    limit.unwrap_or(meter.remaining + 1),
+                    Some(Reset::exactly(reset)),
+                    held_until,
+                );
                 self.meters.push(meter);
             }
         }
@@ -80,8 +101,16 @@ impl Budget {
         }
         self.routes.differ = memory.routes_differ;
         for route in &memory.routes {
-            let live = self.meters.iter().enumerate().filter(|(_, meter)| route.quotas.contains(&meter.id));
-            self.routes.set(route.id, live.fold(0, |meters, (at, _)| meters | 1 << at), route.special);
+            let live = self
+                .meters
+                .iter()
+                .enumerate()
+                .filter(|(_, meter)| route.quotas.contains(&meter.id));
+            self.routes.set(
+                route.id,
+                live.fold(0, |meters, (at, _)| meters | 1 << at),
+                route.special,
+            );
         }
     }
 }

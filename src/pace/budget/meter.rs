@@ -108,7 +108,13 @@ impl Meter {
     }
 
     /// A quota of which nothing is known but its terms.
-    pub fn unspent(id: Id, unit: Unit, limit: Option<i64>, window: Option<Duration>, now: Time) -> Meter {
+    pub fn unspent(
+        id: Id,
+        unit: Unit,
+        limit: Option<i64>,
+        window: Option<Duration>,
+        now: Time,
+    ) -> Meter {
         Meter {
             id,
             unit,
@@ -127,8 +133,16 @@ impl Meter {
             born: Birth { seq: 0, cost: 1 },
             raised_from: 0,
             lowered_by: 0,
-            scout: Scout { seq: u64::MAX, expected: 0, next: Time::PAST },
-            last_sent: LastSent { seq: u64::MAX, at: Time::PAST, before: Time::PAST },
+            scout: Scout {
+                seq: u64::MAX,
+                expected: 0,
+                next: Time::PAST,
+            },
+            last_sent: LastSent {
+                seq: u64::MAX,
+                at: Time::PAST,
+                before: Time::PAST,
+            },
             passed_over: 0,
             log: Log::default(),
             refill: Refill::default(),
@@ -139,22 +153,43 @@ impl Meter {
     }
 
     pub fn cost(&self, call: &Call) -> i64 {
-        if self.kind == Kind::Concurrent { 1 } else { self.average.of(call, self.unit.id(), self.size) }
+        if self.kind == Kind::Concurrent {
+            1
+        } else {
+            self.average.of(call, self.unit.id(), self.size)
+        }
     }
 
     /// What a ticket was charged here. Calls in flight when the quota was first stated were each charged then.
     pub fn charge(&self, ticket: &Ticket) -> Option<Charge> {
         if ticket.seq < self.born.seq {
             let cost = self.born.cost;
-            return Some(Charge { meter: self.id, is_scout: false, cost, sent: cost, done: 0 });
+            return Some(Charge {
+                meter: self.id,
+                is_scout: false,
+                cost,
+                sent: cost,
+                done: 0,
+            });
         }
-        ticket.charges.iter().find(|charge| charge.meter == self.id).copied()
+        ticket
+            .charges
+            .iter()
+            .find(|charge| charge.meter == self.id)
+            .copied()
     }
 
     pub fn span(&self) -> Span {
         let longest = self.habits.longest_reset;
-        let window = self.window.unwrap_or(if longest.is_zero() { DEFAULT_WINDOW } else { longest });
-        Span { window, transit: FIRST_TRANSIT * (1 << self.habits.transit_doublings) }
+        let window = self.window.unwrap_or(if longest.is_zero() {
+            DEFAULT_WINDOW
+        } else {
+            longest
+        });
+        Span {
+            window,
+            transit: FIRST_TRANSIT * (1 << self.habits.transit_doublings),
+        }
     }
 
     pub fn on_send(&mut self, call: &Call, ticket: &mut Ticket, context: Context<'_>) {
@@ -168,24 +203,41 @@ impl Meter {
         // The last unit, sent at the reset, finds out as much as a scout.
         if is_scout || spare < 2 * cost && self.reset.is_some_and(|reset| now >= reset.likely) {
             let expected = self.size - self.log.used(now, self.span());
-            self.scout = Scout { seq: ticket.seq, expected, next: now + context.timing.scout_interval() };
+            self.scout = Scout {
+                seq: ticket.seq,
+                expected,
+                next: now + context.timing.scout_interval(),
+            };
         }
         if is_scout {
             (self.reset, self.raised_from) = (None, ticket.seq);
         } else {
-            ticket.gap = ticket.gap.max(self.gap(cost, spare, context).min(context.rules.max_hold) / 2);
+            ticket.gap = ticket
+                .gap
+                .max(self.gap(cost, spare, context).min(context.rules.max_hold) / 2);
         }
         let (sent, done) = self.credit.spend(cost);
         self.quiet_reset = None;
-        self.last_sent = LastSent { seq: ticket.seq, at: now, before: self.last_sent.at };
+        self.last_sent = LastSent {
+            seq: ticket.seq,
+            at: now,
+            before: self.last_sent.at,
+        };
         self.log.on_send(cost, now, self.span());
-        ticket.charges.push(Charge { meter: self.id, is_scout, cost, sent, done });
+        ticket.charges.push(Charge {
+            meter: self.id,
+            is_scout,
+            cost,
+            sent,
+            done,
+        });
     }
 
     /// Whether a call that was admitted earlier may still leave.
     pub fn allows(&self, charge: &Charge, ticket: &Ticket, now: Time) -> bool {
-        let was_emptied =
-            self.kind == Kind::Counted && self.stated_at > ticket.at && self.remaining < charge.cost;
+        let was_emptied = self.kind == Kind::Counted
+            && self.stated_at > ticket.at
+            && self.remaining < charge.cost;
         self.held_until <= now && (charge.is_scout || !was_emptied)
     }
 
@@ -214,15 +266,22 @@ impl Meter {
     /// Whether what was last stated had run out by `time`.
     pub fn is_stale(&self, time: Time) -> bool {
         let is_timed = !self.habits.longest_reset.is_zero();
-        let unstated_end =
-            if is_timed { Time::PAST } else { self.stated_at + self.span().window.min(DEFAULT_WINDOW) };
+        let unstated_end = if is_timed {
+            Time::PAST
+        } else {
+            self.stated_at + self.span().window.min(DEFAULT_WINDOW)
+        };
         time >= self.reset.map_or(unstated_end, |reset| reset.latest)
     }
 
     pub fn blocks_until(&self) -> Time {
-        let is_low =
-            self.kind == Kind::Counted && self.credit.left < self.average.guess(self.unit.id(), self.size);
-        self.held_until.max(self.reset.filter(|_| is_low).map_or(Time::PAST, |reset| reset.latest))
+        let is_low = self.kind == Kind::Counted
+            && self.credit.left < self.average.guess(self.unit.id(), self.size);
+        self.held_until.max(
+            self.reset
+                .filter(|_| is_low)
+                .map_or(Time::PAST, |reset| reset.latest),
+        )
     }
 
     pub fn view(&self, now: Time) -> QuotaView {

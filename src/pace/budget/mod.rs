@@ -105,7 +105,9 @@ impl Budget {
             Some(meters) => (meters, None),
             None => (
                 self.routes.commonest,
-                self.routes.differ.then(|| route.map_or(Time::PAST, |r| r.next_scout)),
+                self.routes
+                    .differ
+                    .then(|| route.map_or(Time::PAST, |r| r.next_scout)),
             ),
         }
     }
@@ -115,7 +117,12 @@ impl Budget {
     }
 
     /// Returns whether the call draws on any quota.
-    pub fn check(&self, call: &Call, context: Context<'_>, wait: &mut Wait) -> Result<bool, Denial> {
+    pub fn check(
+        &self,
+        call: &Call,
+        context: Context<'_>,
+        wait: &mut Wait,
+    ) -> Result<bool, Denial> {
         let (meters, next_scout) = self.look_up(call.route);
         wait.draws |= meters;
         wait.soft(next_scout.unwrap_or(Time::PAST), Reason::Scout, OWN_ROUTE);
@@ -129,7 +136,8 @@ impl Budget {
     pub fn on_send(&mut self, call: &Call, ticket: &mut Ticket, context: Context<'_>) -> bool {
         let (meters, next_scout) = self.look_up(call.route);
         if next_scout.is_some() {
-            self.routes.entry(call.route).next_scout = context.now + context.timing.scout_interval();
+            self.routes.entry(call.route).next_scout =
+                context.now + context.timing.scout_interval();
         }
         for at in positions(meters) {
             self.meters[at].on_send(call, ticket, context);
@@ -139,9 +147,11 @@ impl Budget {
 
     /// Whether the quotas still allow a call that was admitted earlier.
     pub fn allows(&self, ticket: &Ticket, now: Time) -> bool {
-        self.meters
-            .iter()
-            .all(|meter| meter.charge(ticket).is_none_or(|charge| meter.allows(&charge, ticket, now)))
+        self.meters.iter().all(|meter| {
+            meter
+                .charge(ticket)
+                .is_none_or(|charge| meter.allows(&charge, ticket, now))
+        })
     }
 
     /// The attempt ended without an answer, or never left.
@@ -155,7 +165,11 @@ impl Budget {
     }
 
     fn release_route(&mut self, route: Id) {
-        if self.routes.get(route).is_some_and(|route| route.meters.is_none()) {
+        if self
+            .routes
+            .get(route)
+            .is_some_and(|route| route.meters.is_none())
+        {
             self.routes.entry(route).next_scout = Time::PAST;
         }
     }
@@ -169,8 +183,10 @@ impl Budget {
         for quota in &signals.quotas {
             let at = self.find_or_add(quota, stated, seen);
             let is_short = at.is_some_and(|at| {
-                let is_counted_too = |other: &Quota| other.unit == quota.unit && other.remaining.is_some();
-                let is_spread = quota.remaining.is_none() && !signals.quotas.iter().any(is_counted_too);
+                let is_counted_too =
+                    |other: &Quota| other.unit == quota.unit && other.remaining.is_some();
+                let is_spread =
+                    quota.remaining.is_none() && !signals.quotas.iter().any(is_counted_too);
                 stated |= 1 << at;
                 self.meters[at].on_stated(quota, is_spread, seen)
             });
@@ -178,13 +194,15 @@ impl Budget {
                 shortage.meters |= 1 << at;
             }
             if is_short || quota.remaining.is_none() {
-                shortage.reset_in =
-                    shortage.reset_in.max(quota.reset_in.map(|at| at.min(quota.window.unwrap_or(at))));
+                shortage.reset_in = shortage
+                    .reset_in
+                    .max(quota.reset_in.map(|at| at.min(quota.window.unwrap_or(at))));
             }
         }
         if seen.answer.kind.is_refusal() {
             // If some quota was short, the others did no wrong.
-            let is_suspect = |at: &usize| !shortage.explains_refusal() || shortage.meters & 1 << at != 0;
+            let is_suspect =
+                |at: &usize| !shortage.explains_refusal() || shortage.meters & 1 << at != 0;
             for at in (0..self.meters.len()).filter(is_suspect) {
                 self.meters[at]
                     .charge(seen.ticket)
@@ -197,23 +215,32 @@ impl Budget {
     }
 
     /// A quota that is only a reset has nothing to count.
-    fn find_or_add(&mut self, quota: &Quota, in_use: Meters, seen: &Observation<'_>) -> Option<usize> {
+    fn find_or_add(
+        &mut self,
+        quota: &Quota,
+        in_use: Meters,
+        seen: &Observation<'_>,
+    ) -> Option<usize> {
         quota.limit.or(quota.remaining)?;
         let id = Meter::id_of(quota);
-        self.meters.iter().position(|meter| meter.id == id).or_else(|| {
-            self.routes.differ |= quota.bucket.is_some();
-            let meter = Meter::new(quota, seen);
-            if self.meters.len() < MAX_METERS {
-                self.meters.reserve_exact(1);
-                self.meters.push(meter);
-                return Some(self.meters.len() - 1);
-            }
-            let spare = (0..MAX_METERS).filter(|at| in_use & 1 << at == 0);
-            let at = spare.min_by_key(|at| self.meters[*at].stated_at.max(self.meters[*at].held_until))?;
-            self.routes.on_meter_removed(at, at);
-            self.meters[at] = meter;
-            Some(at)
-        })
+        self.meters
+            .iter()
+            .position(|meter| meter.id == id)
+            .or_else(|| {
+                self.routes.differ |= quota.bucket.is_some();
+                let meter = Meter::new(quota, seen);
+                if self.meters.len() < MAX_METERS {
+                    self.meters.reserve_exact(1);
+                    self.meters.push(meter);
+                    return Some(self.meters.len() - 1);
+                }
+                let spare = (0..MAX_METERS).filter(|at| in_use & 1 << at == 0);
+                let at = spare
+                    .min_by_key(|at| self.meters[*at].stated_at.max(self.meters[*at].held_until))?;
+                self.routes.on_meter_removed(at, at);
+                self.meters[at] = meter;
+                Some(at)
+            })
     }
 
     /// Settles the charges that the answer did not confirm, and learns what its route draws on.
@@ -221,7 +248,8 @@ impl Budget {
         let (route, signals) = (seen.call.route, &seen.answer.signals);
         let known = self.routes.get(route).and_then(|route| route.meters);
         if known == Some(stated) && seen.ticket.charges.len() <= stated.count_ones() as usize {
-            let is_stated = |charge: &Charge| positions(stated).any(|at| self.meters[at].id == charge.meter);
+            let is_stated =
+                |charge: &Charge| positions(stated).any(|at| self.meters[at].id == charge.meter);
             if seen.ticket.charges.iter().all(is_stated) {
                 return;
             }
@@ -229,8 +257,15 @@ impl Budget {
         // An error page or a cached copy may lack the headers that the route usually has.
         let is_telling = stated != 0 || seen.answer.kind == AnswerKind::Success && !signals.cached;
         let (mut meters, mut expired) = (known.unwrap_or(0) | stated, 0);
-        for (at, meter) in self.meters.iter_mut().enumerate().filter(|(at, _)| stated & 1 << at == 0) {
-            let Some(charge) = meter.charge(seen.ticket) else { continue };
+        for (at, meter) in self
+            .meters
+            .iter_mut()
+            .enumerate()
+            .filter(|(at, _)| stated & 1 << at == 0)
+        {
+            let Some(charge) = meter.charge(seen.ticket) else {
+                continue;
+            };
             meter.on_unstated(&charge, seen.ticket, stated == 0);
             if is_telling && meters & 1 << at != 0 {
                 if meter.is_stale(seen.ticket.at) {
@@ -249,9 +284,19 @@ impl Budget {
         } else if !is_telling {
             self.release_route(route);
         } else if known != Some(meters) {
-            self.routes.set(route, meters, signals.quotas.iter().any(|quota| quota.bucket == Some(route)));
+            self.routes.set(
+                route,
+                meters,
+                signals
+                    .quotas
+                    .iter()
+                    .any(|quota| quota.bucket == Some(route)),
+            );
         }
-        for at in (0..self.meters.len()).rev().filter(|at| expired & 1u64 << at != 0) {
+        for at in (0..self.meters.len())
+            .rev()
+            .filter(|at| expired & 1u64 << at != 0)
+        {
             self.meters.swap_remove(at);
             self.routes.on_meter_removed(at, self.meters.len());
         }
@@ -270,7 +315,11 @@ impl Budget {
     #[cfg(feature = "redis")]
     pub fn on_abandoned(&mut self, count: u32, in_flight: u32) {
         for meter in &mut self.meters {
-            let share = if count == in_flight { 1.0 } else { f64::from(count) / f64::from(in_flight) };
+            let share = if count == in_flight {
+                1.0
+            } else {
+                f64::from(count) / f64::from(in_flight)
+            };
             let lost = (meter.credit.in_flight() as f64 * share) as i64;
             if lost > 0 {
                 meter.credit.finish(lost, None);
@@ -290,14 +339,23 @@ impl Budget {
 
     /// When the last empty or held quota has more.
     pub fn matters_until(&self) -> Time {
-        self.meters.iter().map(Meter::blocks_until).max().unwrap_or(Time::PAST)
+        self.meters
+            .iter()
+            .map(Meter::blocks_until)
+            .max()
+            .unwrap_or(Time::PAST)
     }
 
     /// How many average calls the lowest quota has credit for.
     #[cfg(any(feature = "metrics", feature = "redis"))]
     pub fn calls_in_credit(&self) -> Option<i64> {
-        let counted = self.meters.iter().filter(|meter| meter.kind == meter::Kind::Counted);
-        counted.map(|meter| meter.credit.left / meter.average.guess(meter.unit.id(), meter.size)).min()
+        let counted = self
+            .meters
+            .iter()
+            .filter(|meter| meter.kind == meter::Kind::Counted);
+        counted
+            .map(|meter| meter.credit.left / meter.average.guess(meter.unit.id(), meter.size))
+            .min()
     }
 
     pub fn view(&self, now: Time) -> impl Iterator<Item = QuotaView> {

@@ -24,7 +24,9 @@ impl Reset {
     /// `transit` is the longest that a call is taken to need until the server counts it.
     pub fn stated(quota: &Quota, transit: Duration, seen: &Observation<'_>) -> Option<Reset> {
         let stated = quota.reset_in?;
-        let bound = quota.window.map_or(seen.rules.max_hold, |window| window.min(seen.rules.max_hold));
+        let bound = quota.window.map_or(seen.rules.max_hold, |window| {
+            window.min(seen.rules.max_hold)
+        });
         let (wait, grain) = (stated.min(bound), grain(stated));
         let (sent, now) = (seen.ticket.left, seen.now);
         if !quota.reset_is_absolute {
@@ -32,10 +34,18 @@ impl Reset {
             let likely = read.min(sent + AIM_MARGIN) + wait;
             // A wait of a whole window cannot have been rounded down.
             let latest = read + wait.saturating_add(grain).min(bound);
-            return Some(Reset { earliest: sent + wait - grain, likely, latest, grain });
+            return Some(Reset {
+                earliest: sent + wait - grain,
+                likely,
+                latest,
+                grain,
+            });
         }
-        let on_our_clock =
-            seen.answer.signals.date.and_then(|date| seen.timing.local(date.saturating_add(wait)));
+        let on_our_clock = seen
+            .answer
+            .signals
+            .date
+            .and_then(|date| seen.timing.local(date.saturating_add(wait)));
         let likely = on_our_clock.unwrap_or(now + wait);
         let latest = (likely + grain).min(now + bound);
         // `Date` is itself rounded down to the second.
@@ -48,12 +58,20 @@ impl Reset {
     }
 
     pub fn exactly(at: Time) -> Reset {
-        Reset { earliest: at, likely: at, latest: at, grain: Duration::ZERO }
+        Reset {
+            earliest: at,
+            likely: at,
+            latest: at,
+            grain: Duration::ZERO,
+        }
     }
 
     /// `None` if the two cannot be the same reset.
     pub fn intersect(self, other: Reset) -> Option<Reset> {
-        let (earliest, latest) = (self.earliest.max(other.earliest), self.latest.min(other.latest));
+        let (earliest, latest) = (
+            self.earliest.max(other.earliest),
+            self.latest.min(other.latest),
+        );
         (earliest <= latest).then(|| Reset {
             earliest,
             likely: self.likely.min(other.likely).clamp(earliest, latest),
@@ -65,7 +83,8 @@ impl Reset {
 
 fn grain(stated: Duration) -> Duration {
     let nanos = stated.subsec_nanos();
-    let grain =
-        [1_000_000_000, 100_000_000, 10_000_000].into_iter().find(|grain| nanos.is_multiple_of(*grain));
+    let grain = [1_000_000_000, 100_000_000, 10_000_000]
+        .into_iter()
+        .find(|grain| nanos.is_multiple_of(*grain));
     Duration::from_nanos(grain.unwrap_or(1_000_000).into())
 }

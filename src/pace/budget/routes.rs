@@ -36,14 +36,25 @@ impl Routes {
     }
 
     pub fn entry(&mut self, id: Id) -> &mut Route {
-        let at = self.list.iter().position(|route| route.id == id).unwrap_or_else(|| {
-            if self.list.len() >= MAX_ROUTES {
-                let is_ordinary = |route: &Route| route.meters.is_none_or(|meters| meters == self.commonest);
-                self.list.remove(self.list.iter().position(is_ordinary).unwrap_or(0));
-            }
-            self.list.push(Route { id, meters: None, next_scout: Time::PAST, is_special: false });
-            self.list.len() - 1
-        });
+        let at = self
+            .list
+            .iter()
+            .position(|route| route.id == id)
+            .unwrap_or_else(|| {
+                if self.list.len() >= MAX_ROUTES {
+                    let is_ordinary =
+                        |route: &Route| route.meters.is_none_or(|meters| meters == self.commonest);
+                    self.list
+                        .remove(self.list.iter().position(is_ordinary).unwrap_or(0));
+                }
+                self.list.push(Route {
+                    id,
+                    meters: None,
+                    next_scout: Time::PAST,
+                    is_special: false,
+                });
+                self.list.len() - 1
+            });
         &mut self.list[at]
     }
 
@@ -58,7 +69,11 @@ impl Routes {
 
     /// Drops the meter at `at`, whose place the one at `moved` takes.
     pub fn on_meter_removed(&mut self, at: usize, moved: usize) {
-        for meters in self.list.iter_mut().filter_map(|route| route.meters.as_mut()) {
+        for meters in self
+            .list
+            .iter_mut()
+            .filter_map(|route| route.meters.as_mut())
+        {
             let had_moved = at != moved && *meters & 1 << moved != 0;
             *meters = *meters & !(1 << at | 1 << moved) | Meters::from(had_moved) << at;
         }
@@ -74,14 +89,19 @@ impl Routes {
         let mut counts: Vec<(Meters, u32)> = Vec::new();
         for route in &self.list {
             let Some(meters) = route.meters else { continue };
-            let at = counts.iter().position(|(known, _)| *known == meters).unwrap_or_else(|| {
-                counts.push((meters, 0));
-                counts.len() - 1
-            });
+            let at = counts
+                .iter()
+                .position(|(known, _)| *known == meters)
+                .unwrap_or_else(|| {
+                    counts.push((meters, 0));
+                    counts.len() - 1
+                });
             counts[at].1 += u32::from(!route.is_special && meters != 0);
         }
         self.differ |= counts.len() > 1;
         let candidates = counts.into_iter().rev().filter(|(_, count)| *count > 0);
-        self.commonest = candidates.max_by_key(|(_, count)| *count).map_or(0, |(meters, _)| meters);
+        self.commonest = candidates
+            .max_by_key(|(_, count)| *count)
+            .map_or(0, |(meters, _)| meters);
     }
 }

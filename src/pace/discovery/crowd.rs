@@ -107,7 +107,11 @@ impl Crowd {
     /// Where a pace is kept, the pace is the likely cause, so the cap grows back unchecked.
     pub fn on_burst(&mut self, level: u32, in_flight: u32, is_paced: bool) {
         let same_ceiling = self.halved && level.abs_diff(self.ceiling) <= 1;
-        self.patience = if same_ceiling { (self.patience * 3).min(MAX_PATIENCE) } else { FIRST_PATIENCE };
+        self.patience = if same_ceiling {
+            (self.patience * 3).min(MAX_PATIENCE)
+        } else {
+            FIRST_PATIENCE
+        };
         self.cap = (level.max(in_flight) / 2).max(1);
         (self.halved, self.ceiling, self.progress, self.accepted) =
             (true, if is_paced { 0 } else { level }, 0, 0);

@@ -38,17 +38,29 @@ const CATCH_UP: Duration = Duration::from_millis(2);
 impl Discovery {
     /// The time between calls that was found to be safe.
     pub fn gap(&self, has_budget: bool, rules: &Rules) -> Duration {
-        if rules.crawler && !has_budget { self.probe.gap } else { self.rate.gap() }
+        if rules.crawler && !has_budget {
+            self.probe.gap
+        } else {
+            self.rate.gap()
+        }
     }
 
     fn cap(&self, traffic: Traffic) -> u32 {
         let cap = self.crowd.cap(traffic.has_budget);
-        if self.rate.is_near_last_refusal() { 1 } else { cap.div_ceil(traffic.share) }
+        if self.rate.is_near_last_refusal() {
+            1
+        } else {
+            cap.div_ceil(traffic.share)
+        }
     }
 
     pub fn check(&self, traffic: Traffic, rules: &Rules, wait: &mut Wait) {
         if traffic.in_flight >= self.cap(traffic) {
-            wait.soft(self.active + traffic.scout_interval, Reason::Concurrency, WHOLE_HOST);
+            wait.soft(
+                self.active + traffic.scout_interval,
+                Reason::Concurrency,
+                WHOLE_HOST,
+            );
         }
         if !(rules.crawler && traffic.has_budget) {
             wait.firm(self.next, Reason::Pace, WHOLE_HOST);
@@ -56,10 +68,17 @@ impl Discovery {
     }
 
     /// `held_until` tells time spent under a hold from time spent idle.
-    pub fn on_send(&mut self, ticket: &mut Ticket, traffic: Traffic, held_until: Time, rules: &Rules) {
+    pub fn on_send(
+        &mut self,
+        ticket: &mut Ticket,
+        traffic: Traffic,
+        held_until: Time,
+        rules: &Rules,
+    ) {
         let now = ticket.at;
         if traffic.in_flight == 0 {
-            self.rate.on_idle(now - self.active.max(held_until).max(self.next));
+            self.rate
+                .on_idle(now - self.active.max(held_until).max(self.next));
         } else if traffic.in_flight >= self.crowd.cap(traffic.has_budget) {
             self.crowd.on_silence();
         }
@@ -70,7 +89,11 @@ impl Discovery {
             ticket.gap = ticket.gap.max(self.probe.gap - self.probe.gap / 10);
         } else if self.rate.is_paced() {
             let gap = self.rate.gap().saturating_mul(traffic.share);
-            self.next = if now - self.next > CATCH_UP { now } else { self.next } + gap;
+            self.next = if now - self.next > CATCH_UP {
+                now
+            } else {
+                self.next
+            } + gap;
             ticket.gap = ticket.gap.max((gap / 2).saturating_sub(CATCH_UP));
         }
     }
@@ -91,7 +114,8 @@ impl Discovery {
         now: Time,
     ) {
         self.active = now;
-        self.crowd.on_accepted(ticket.level, in_flight, now - ticket.left, rules.crawler);
+        self.crowd
+            .on_accepted(ticket.level, in_flight, now - ticket.left, rules.crawler);
         if rules.crawler && self.probe.on_answer(is_server_error) {
             self.slow_down(ticket);
         }
@@ -109,14 +133,22 @@ impl Discovery {
     }
 
     /// The first of a burst of refusals that no stated quota explains.
-    pub fn on_new_burst(&mut self, ticket: &Ticket, in_flight: u32, is_repeat: bool, rules: &Rules) {
+    pub fn on_new_burst(
+        &mut self,
+        ticket: &Ticket,
+        in_flight: u32,
+        is_repeat: bool,
+        rules: &Rules,
+    ) {
         if rules.crawler {
             self.slow_down(ticket);
         } else {
-            self.rate.on_burst(ticket, self.crowd.was_crowded(ticket.level));
+            self.rate
+                .on_burst(ticket, self.crowd.was_crowded(ticket.level));
         }
         if !is_repeat {
-            self.crowd.on_burst(ticket.level, in_flight, self.rate.is_paced());
+            self.crowd
+                .on_burst(ticket.level, in_flight, self.rate.is_paced());
         }
     }
 
@@ -126,7 +158,12 @@ impl Discovery {
     }
 
     /// The scout after a hold was accepted.
-    pub fn on_recovery(&mut self, ticket: &Ticket, held_until: Time, accepted_after: impl Fn(u64) -> bool) {
+    pub fn on_recovery(
+        &mut self,
+        ticket: &Ticket,
+        held_until: Time,
+        accepted_after: impl Fn(u64) -> bool,
+    ) {
         self.crowd.on_recovery();
         self.rate.on_recovery(held_until, ticket.at, accepted_after);
         self.next = self.next.max(ticket.at + self.rate.gap());
@@ -139,12 +176,20 @@ impl Discovery {
     /// The gap that a later run can start from, if one was found.
     #[cfg(feature = "file")]
     pub fn found_gap(&self, rules: &Rules) -> Option<Duration> {
-        let gap = if rules.crawler { self.probe.gap } else { self.rate.safe_gap() };
+        let gap = if rules.crawler {
+            self.probe.gap
+        } else {
+            self.rate.safe_gap()
+        };
         Some(gap).filter(|gap| !gap.is_zero())
     }
 
     #[cfg(feature = "file")]
     pub fn start_from(&mut self, gap: Duration, rules: &Rules) {
-        if rules.crawler { self.probe.start_from(gap) } else { self.rate.start_from(gap) }
+        if rules.crawler {
+            self.probe.start_from(gap)
+        } else {
+            self.rate.start_from(gap)
+        }
     }
 }

@@ -16,7 +16,10 @@ pub(super) struct Probe {
 
 impl Default for Probe {
     fn default() -> Probe {
-        Probe { gap: FIRST_GAP, errors: 0 }
+        Probe {
+            gap: FIRST_GAP,
+            errors: 0,
+        }
     }
 }
 

@@ -117,7 +117,14 @@ impl Rate {
     pub fn on_burst(&mut self, ticket: &Ticket, crowded: bool) {
         match &mut self.burst {
             Some(burst) => burst.last_scout = Some(ticket.at),
-            None => self.burst = Some(Burst { first: ticket.mark(), refusals: 1, last_scout: None, crowded }),
+            None => {
+                self.burst = Some(Burst {
+                    first: ticket.mark(),
+                    refusals: 1,
+                    last_scout: None,
+                    crowded,
+                })
+            }
         }
     }
 
@@ -127,23 +134,39 @@ impl Rate {
         }
     }
 
-    pub fn on_recovery(&mut self, held_until: Time, now: Time, accepted_after: impl Fn(u64) -> bool) {
-        let Some(burst) = self.burst.take() else { return };
+    pub fn on_recovery(
+        &mut self,
+        held_until: Time,
+        now: Time,
+        accepted_after: impl Fn(u64) -> bool,
+    ) {
+        let Some(burst) = self.burst.take() else {
+            return;
+        };
         // The scout that was just accepted belongs to the next cycle.
         let passed = self.passed - 1;
         let lasted = burst.last_scout.is_some() || held_until - burst.first.at > LONG_HOLD;
         let isolated = burst.refusals == 1 && accepted_after(burst.first.seq);
-        let shows_rate = self.is_paced() || lasted || passed < MIN_CALLS || !(burst.crowded || isolated);
+        let shows_rate =
+            self.is_paced() || lasted || passed < MIN_CALLS || !(burst.crowded || isolated);
         // The limit lifted at some point of the last backoff.
-        let lifted = now - burst.last_scout.map_or(Duration::ZERO, |scout| (now - scout) / 4);
-        if let Some(busy) =
-            self.began.map(|began| lifted - began).filter(|busy| shows_rate && !busy.is_zero())
+        let lifted = now
+            - burst
+                .last_scout
+                .map_or(Duration::ZERO, |scout| (now - scout) / 4);
+        if let Some(busy) = self
+            .began
+            .map(|began| lifted - began)
+            .filter(|busy| shows_rate && !busy.is_zero())
         {
             self.recoveries += 1;
             if passed < MIN_CALLS && self.recoveries < MIN_RECOVERIES || passed < 1 {
                 return;
             }
-            let cycle = Cycle { rate: passed as f64 / busy.as_secs_f64(), busy };
+            let cycle = Cycle {
+                rate: passed as f64 / busy.as_secs_f64(),
+                busy,
+            };
             self.learn(passed, cycle, lasted || self.recoveries >= MIN_RECOVERIES);
         }
         if self.began.is_none() {
@@ -157,10 +180,13 @@ impl Rate {
         let (pace, rate) = (self.estimate * self.creep(passed), cycle.rate);
         // A real limit yields the same however hard it is pushed. Random refusals do not.
         let is_near = |a: f64, b: f64| (a / b - 1.0).abs() < 0.08;
-        let is_same = is_near(rate, self.recent[0].rate) || is_near(passed as f64, self.passed_before as f64);
+        let is_same =
+            is_near(rate, self.recent[0].rate) || is_near(passed as f64, self.passed_before as f64);
         let (before, was_early) = (self.estimate, std::mem::take(&mut self.was_early));
-        (self.run_passed, self.run_busy) =
-            (self.run_passed + passed, self.run_busy.saturating_add(cycle.busy));
+        (self.run_passed, self.run_busy) = (
+            self.run_passed + passed,
+            self.run_busy.saturating_add(cycle.busy),
+        );
         let sustained = rate.max(self.run_passed as f64 / self.run_busy.as_secs_f64());
         if !self.is_paced() {
             // A first cycle far longer than this one was a time without the limit, not a burst.
@@ -172,9 +198,16 @@ impl Rate {
         } else if is_clear {
             // The estimate measures our own pacing too, so on its own it would sink cycle by cycle.
             // A much shorter cycle is no comparison: it may have been only a burst that the limit allows.
-            let comparable = self.recent.iter().filter(|other| other.busy >= cycle.busy / 2);
-            (self.estimate, self.doubt) =
-                (comparable.map(|other| other.rate / 2.0).fold(sustained, f64::max), 0);
+            let comparable = self
+                .recent
+                .iter()
+                .filter(|other| other.busy >= cycle.busy / 2);
+            (self.estimate, self.doubt) = (
+                comparable
+                    .map(|other| other.rate / 2.0)
+                    .fold(sustained, f64::max),
+                0,
+            );
         } else if self.doubt > 0 && is_same {
             (self.estimate, self.doubt) = ((before * 0.85).clamp(sustained, sustained * 1.5), 0);
         } else if self.doubt == 0 && !was_early && !self.is_noisy {
@@ -196,7 +229,11 @@ impl Rate {
 
     #[cfg(feature = "file")]
     pub fn safe_gap(&self) -> Duration {
-        if self.is_paced() && self.doubt == 0 { seconds(1.0 / self.estimate) } else { Duration::ZERO }
+        if self.is_paced() && self.doubt == 0 {
+            seconds(1.0 / self.estimate)
+        } else {
+            Duration::ZERO
+        }
     }
 
     #[cfg(feature = "file")]

@@ -6,8 +6,8 @@ use std::{
 };
 
 use redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionInfo, IntoConnectionInfo, RedisError, RedisFuture,
-    RedisResult, Value, aio::ConnectionLike, cluster::ClusterClient,
+    AsyncConnectionConfig, Client, Cmd, ConnectionInfo, IntoConnectionInfo, RedisError,
+    RedisFuture, RedisResult, Value, aio::ConnectionLike, cluster::ClusterClient,
 };
 
 use crate::{ConfigError, lock};
@@ -36,21 +36,30 @@ pub(super) fn timed_out() -> RedisError {
 }
 
 impl Source {
-    pub fn from_urls(urls: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Source, ConfigError> {
-        let nodes: RedisResult<Vec<_>> =
-            urls.into_iter().map(|url| url.as_ref().trim().into_connection_info()).collect();
-        let advice =
-            "write redis://[user:password@]host[:port][/db], or rediss:// with the feature redis-tls";
+    pub fn from_urls(
+        urls: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Source, ConfigError> {
+        let nodes: RedisResult<Vec<_>> = urls
+            .into_iter()
+            .map(|url| url.as_ref().trim().into_connection_info())
+            .collect();
+        let advice = "write redis://[user:password@]host[:port][/db], or rediss:// with the feature redis-tls";
         match nodes {
-            Ok(nodes) if !nodes.is_empty() => {
-                Ok(Source { nodes, current: Mutex::default(), connecting: Default::default() })
-            }
+            Ok(nodes) if !nodes.is_empty() => Ok(Source {
+                nodes,
+                current: Mutex::default(),
+                connecting: Default::default(),
+            }),
             // The parser's own message could quote the password.
-            _ => Err(ConfigError::new(format!("the Redis URL is not valid; {advice}"))),
+            _ => Err(ConfigError::new(format!(
+                "the Redis URL is not valid; {advice}"
+            ))),
         }
     }
 
-    pub fn from_connection(connection: impl ConnectionLike + Clone + Send + Sync + 'static) -> Source {
+    pub fn from_connection(
+        connection: impl ConnectionLike + Clone + Send + Sync + 'static,
+    ) -> Source {
         Source {
             nodes: Vec::new(),
             current: Mutex::new(Some(erase(connection))),
@@ -68,8 +77,9 @@ impl Source {
         if let Some(connection) = current() {
             return Ok(connection);
         }
-        let connection =
-            tokio::time::timeout(CONNECT_TIMEOUT, self.open()).await.map_err(|_| timed_out())??;
+        let connection = tokio::time::timeout(CONNECT_TIMEOUT, self.open())
+            .await
+            .map_err(|_| timed_out())??;
         Ok(lock(&self.current).insert(connection).clone())
     }
 
@@ -83,7 +93,11 @@ impl Source {
     async fn open(&self) -> RedisResult<Connection> {
         // rustls panics if the program has two providers and has chosen neither.
         #[cfg(feature = "redis-tls")]
-        if self.nodes.iter().any(|node| matches!(node.addr(), redis::ConnectionAddr::TcpTls { .. })) {
+        if self
+            .nodes
+            .iter()
+            .any(|node| matches!(node.addr(), redis::ConnectionAddr::TcpTls { .. }))
+        {
             #[allow(
                 deprecated,
                 reason = "the other provider is slow to build; a program can install it first"
@@ -91,16 +105,26 @@ impl Source {
             let _already_chosen = rustls::crypto::ring::default_provider().install_default();
         }
         if let [node] = &self.nodes[..] {
-            let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-            let mut single =
-                Client::open(node.clone())?.get_multiplexed_async_connection_with_config(&config).await?;
+            let config = AsyncConnectionConfig::new()
+                .set_connection_timeout(None)
+                .set_response_timeout(None);
+            let mut single = Client::open(node.clone())?
+                .get_multiplexed_async_connection_with_config(&config)
+                .await?;
             redis::cmd("PING").exec_async(&mut single).await?;
             // A user may not be allowed `INFO`; `lazy_cluster` then says what it would have.
-            let info = redis::cmd("INFO").arg("cluster").query_async::<String>(&mut single).await;
+            let info = redis::cmd("INFO")
+                .arg("cluster")
+                .query_async::<String>(&mut single)
+                .await;
             if !info.is_ok_and(|info| info.contains("cluster_enabled:1")) {
                 return Ok(erase(single));
             }
         }
-        Ok(erase(ClusterClient::new(self.nodes.clone())?.get_async_connection().await?))
+        Ok(erase(
+            ClusterClient::new(self.nodes.clone())?
+                .get_async_connection()
+                .await?,
+        ))
     }
 }

@@ -18,7 +18,9 @@ const MAX_BACKOFF: Duration = Duration::from_millis(16);
 
 impl Spawn for Link {
     fn spawn(self: Arc<Self>, host: Arc<Host>, alive: Arc<()>) {
-        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else {
+            return;
+        };
         // A runtime that is shutting down drops the task here, under the host's lock. So the driver, whose drop
         // takes that lock, is made inside the task.
         runtime.spawn(async move {
@@ -38,8 +40,16 @@ struct Driver {
 impl Driver {
     fn start(link: Arc<Link>, host: Arc<Host>) -> Driver {
         let notes = replica(&mut host.lock()).notes.take();
-        let follower = Some(notes.and_then(|notes| notes.downcast().ok()).unwrap_or_default());
-        Driver { link, host, follower }
+        let follower = Some(
+            notes
+                .and_then(|notes| notes.downcast().ok())
+                .unwrap_or_default(),
+        );
+        Driver {
+            link,
+            host,
+            follower,
+        }
     }
 
     async fn run(mut self) {
@@ -64,7 +74,9 @@ impl Driver {
             } else {
                 link.swap(&host, &round.swap).await
             };
-            let Some(follower) = &mut self.follower else { return };
+            let Some(follower) = &mut self.follower else {
+                return;
+            };
             let pause = match reply {
                 Some(reply) if !matches!(reply.outcome, Swapped::Foreign { .. }) => {
                     let is_lost = follower.on_reply(&mut host.lock(), *round, reply, link.worker);
@@ -100,7 +112,9 @@ impl Driver {
         };
         let is_idle = match &next {
             Next::Swap(round) => {
-                is_probing && !round.swap.wants_reset && !host.has_changed_since(host.now.local - RETRY)
+                is_probing
+                    && !round.swap.wants_reset
+                    && !host.has_changed_since(host.now.local - RETRY)
             }
             Next::Sleep(_) => false,
             Next::Idle => true,
@@ -120,7 +134,9 @@ fn backoff(conflicts: u32, round_trip: Duration) -> Duration {
     if conflicts == 0 || conflicts % 2 == 1 {
         return Duration::ZERO;
     }
-    (round_trip * (1 << conflicts.min(6))).min(MAX_BACKOFF.max(round_trip * 8)).mul_f64(fastrand::f64())
+    (round_trip * (1 << conflicts.min(6)))
+        .min(MAX_BACKOFF.max(round_trip * 8))
+        .mul_f64(fastrand::f64())
 }
 
 fn hand_back(host: &mut Locked<'_>, follower: Option<Box<Follower>>) {

@@ -66,7 +66,10 @@ pub(super) struct Round {
 }
 
 pub(super) fn replica<'a>(host: &'a mut Locked<'_>) -> &'a mut Replica {
-    host.inner.replica.as_mut().expect("only a shared host has a follower")
+    host.inner
+        .replica
+        .as_mut()
+        .expect("only a shared host has a follower")
 }
 
 impl Follower {
@@ -81,59 +84,98 @@ impl Follower {
             return Next::Swap(self.read(host));
         }
 
-        let mut stored = Stored { state: host.inner.state.clone(), roster: self.roster.clone() };
+        let mut stored = Stored {
+            state: host.inner.state.clone(),
+            roster: self.roster.clone(),
+        };
         stored.roster.enter(worker, now).in_flight = in_flight;
         stored.state.set_in_flight(stored.roster.in_flight());
         let others_in_flight = stored.roster.in_flight() > in_flight;
-        let plan = host.plan(&mut stored.state, self.allowance(host, &stored.roster, worker));
+        let plan = host.plan(
+            &mut stored.state,
+            self.allowance(host, &stored.roster, worker),
+        );
         let blocked = plan.first_blocked();
         let is_yielding = blocked.is_some_and(|blocked| blocked.reason == Reason::Queue);
-        self.yielding_since =
-            self.yielding_since.or(Some(local)).filter(|_| is_yielding && plan.admitted() == 0);
+        self.yielding_since = self
+            .yielding_since
+            .or(Some(local))
+            .filter(|_| is_yielding && plan.admitted() == 0);
 
         let own = stored.roster.enter(worker, now);
         // A wait that an answer may end can end at any moment. Bulk calls claim no turn for that.
-        let due = blocked.map(|blocked| match blocked.is_bulk && blocked.until != Time::NEVER {
-            true => blocked.until.shifted(host.now.skew),
-            false => blocked.at_least.shifted(host.now.skew),
-        });
+        let due = blocked.map(
+            |blocked| match blocked.is_bulk && blocked.until != Time::NEVER {
+                true => blocked.until.shifted(host.now.skew),
+                false => blocked.at_least.shifted(host.now.skew),
+            },
+        );
         // Making way is no reason for others to make way in turn.
         let is_news = |due: &Time| !is_yielding && !own.is_due(*due, TURN / 2);
         let new_due = due.filter(is_news);
-        let heartbeat =
-            if in_flight > 0 { host.now.to_local(own.lease - LEASE * 2 / 3) } else { Time::NEVER };
+        let heartbeat = if in_flight > 0 {
+            host.now.to_local(own.lease - LEASE * 2 / 3)
+        } else {
+            Time::NEVER
+        };
         self.unsent_since = self.unsent_since.or(Some(local)).filter(|_| has_steps);
         let is_held = host.inner.state.held_until() > now;
         let send_steps =
-            self.unsent_since.map_or(Time::NEVER, |since| if is_held { since } else { since + LINGER });
+            self.unsent_since.map_or(
+                Time::NEVER,
+                |since| if is_held { since } else { since + LINGER },
+            );
 
-        let writes =
-            plan.admitted() > 0 || new_due.is_some() || is_flushing || send_steps.min(heartbeat) <= local;
+        let writes = plan.admitted() > 0
+            || new_due.is_some()
+            || is_flushing
+            || send_steps.min(heartbeat) <= local;
         if writes {
             own.due = due.and(new_due.or(own.due));
             own.in_flight += plan.admitted();
             own.served += u64::from(plan.admitted());
             // It is not heard from while it is held, yet it still counts among the workers.
-            own.lease = own.due.filter(|_| own.in_flight == 0).map_or(now, |due| due.max(now)) + LEASE;
+            own.lease = own
+                .due
+                .filter(|_| own.in_flight == 0)
+                .map_or(now, |due| due.max(now))
+                + LEASE;
             own.version = fastrand::u64(..) ^ worker;
         }
         let poll = match blocked.is_some() && (is_yielding || others_in_flight) {
-            true => plan.at_least.max(self.synced + self.poll.clamp(POLL.0, POLL.1)),
+            true => plan
+                .at_least
+                .max(self.synced + self.poll.clamp(POLL.0, POLL.1)),
             false => Time::NEVER,
         };
         if writes || poll <= local || plan.has_failures() && local - self.synced > FRESH {
-            self.poll = if writes { POLL.0 } else { (self.poll * 3 / 2).clamp(POLL.0, POLL.1) };
+            self.poll = if writes {
+                POLL.0
+            } else {
+                (self.poll * 3 / 2).clamp(POLL.0, POLL.1)
+            };
             return Next::Swap(self.round(host, Some((stored, plan)), writes.then_some(worker)));
         }
         let wake = plan.next.min(poll).min(heartbeat).min(send_steps);
         host.carry_out(plan);
-        Next::Sleep(if host.load() == (0, 0) { wake.min(local + LINGER) } else { wake })
+        Next::Sleep(if host.load() == (0, 0) {
+            wake.min(local + LINGER)
+        } else {
+            wake
+        })
     }
 
     fn allowance(&self, host: &Locked<'_>, roster: &Roster, worker: u64) -> u32 {
-        let room = host.inner.state.room(&host.host.policy.rules, host.now.time());
-        let has_waited = self.yielding_since.is_some_and(|since| host.now.local - since > MAX_COURTESY);
-        roster.allowance(worker, room, host.now.time()).max(has_waited.into())
+        let room = host
+            .inner
+            .state
+            .room(&host.host.policy.rules, host.now.time());
+        let has_waited = self
+            .yielding_since
+            .is_some_and(|since| host.now.local - since > MAX_COURTESY);
+        roster
+            .allowance(worker, room, host.now.time())
+            .max(has_waited.into())
     }
 
     /// A round that only fetches the stored state, after a reset if one is wanted.
@@ -149,14 +191,19 @@ impl Follower {
         writer: Option<u64>,
     ) -> Box<Round> {
         let (now, rules) = (host.now.time(), &host.host.policy.rules);
-        let written = result.as_ref().zip(writer).map(|((stored, _), worker)| (stored, worker));
+        let written = result
+            .as_ref()
+            .zip(writer)
+            .map(|((stored, _), worker)| (stored, worker));
         let state = written.map_or(&host.inner.state, |(stored, _)| &stored.state);
         let mut swap = Swap {
             read: self.version.clone(),
             version: written
                 .and_then(|(stored, worker)| stored.roster.get(worker))
                 .map_or(0, |own| own.version),
-            state: written.and_then(|(stored, _)| postcard::to_allocvec(stored).ok()).unwrap_or_default(),
+            state: written
+                .and_then(|(stored, _)| postcard::to_allocvec(stored).ok())
+                .unwrap_or_default(),
             ttl: (state.matters_until(rules, now) - now).min(MAX_TTL) + KEY_TTL,
             // Before the first contact, our times are not on Redis's clock.
             hold: self.reset.map_or(Time::PAST, |_| state.held_until()),
@@ -165,18 +212,40 @@ impl Follower {
         };
         let (sent, writes, shared) = (host.now.local, written.is_some(), replica(host));
         swap.wants_reset = std::mem::take(&mut shared.wants_reset);
-        let (steps, flushes) = if writes { (shared.journal.len(), shared.flushes.len()) } else { (0, 0) };
-        Box::new(Round { swap, result, steps, flushes, sent })
+        let (steps, flushes) = if writes {
+            (shared.journal.len(), shared.flushes.len())
+        } else {
+            (0, 0)
+        };
+        Box::new(Round {
+            swap,
+            result,
+            steps,
+            flushes,
+            sent,
+        })
     }
 
     /// Returns whether the swap lost to another worker's.
-    pub fn on_reply(&mut self, host: &mut Locked<'_>, round: Round, reply: Reply, worker: u64) -> bool {
+    pub fn on_reply(
+        &mut self,
+        host: &mut Locked<'_>,
+        round: Round,
+        reply: Reply,
+        worker: u64,
+    ) -> bool {
         let shift = self.set_clock(host, round.sent, reply.now);
         self.synced = host.now.local;
         if replica(host).wants_reset {
             return false; // It was reset here meanwhile, which voids whatever this round did.
         }
-        let Round { swap, result, steps, flushes, .. } = round;
+        let Round {
+            swap,
+            result,
+            steps,
+            flushes,
+            ..
+        } = round;
         let has_written = !swap.state.is_empty();
         let (stored, plan) = match (reply.outcome, result) {
             (Swapped::Done, Some((_, plan))) if !has_written => {
@@ -189,8 +258,9 @@ impl Follower {
             }
             (Swapped::Conflict { version, state }, result) => {
                 self.version = Some(version);
-                let stored =
-                    postcard::from_bytes::<Stored>(&state).ok().filter(|stored| stored.state.is_sound());
+                let stored = postcard::from_bytes::<Stored>(&state)
+                    .ok()
+                    .filter(|stored| stored.state.is_sound());
                 // A client that repeats a command can make a swap conflict with itself.
                 let own = stored.as_ref().and_then(|stored| stored.roster.get(worker));
                 let was_stored = has_written && own.is_some_and(|own| own.version == swap.version);
@@ -206,8 +276,11 @@ impl Follower {
             }
             self.unsent_since = None;
         }
-        let was_reset =
-            self.reset.replace(reply.reset).is_some_and(|known| reply.reset > known) && !swap.wants_reset;
+        let was_reset = self
+            .reset
+            .replace(reply.reset)
+            .is_some_and(|known| reply.reset > known)
+            && !swap.wants_reset;
         self.rebase(host, stored, was_reset, shift);
         let now = host.now.time();
         host.inner.state.hold_until(reply.hold, now);
@@ -218,30 +291,56 @@ impl Follower {
 
     /// Keeps the skew within what the reply allows. Returns how far it jumped, if it did.
     fn set_clock(&self, host: &mut Locked<'_>, sent: Time, redis: Time) -> i64 {
-        let (least, most) =
-            (redis.as_micros() - host.now.local.as_micros(), redis.as_micros() - sent.as_micros());
+        let (least, most) = (
+            redis.as_micros() - host.now.local.as_micros(),
+            redis.as_micros() - sent.as_micros(),
+        );
         let known = host.now.skew;
-        let skew = if self.reset.is_none() || known > most { least } else { known.max(least) };
+        let skew = if self.reset.is_none() || known > most {
+            least
+        } else {
+            known.max(least)
+        };
         host.set_skew(skew);
-        if self.reset.is_none() || (skew - known).abs() > CLOCK_JUMP { skew - known } else { 0 }
+        if self.reset.is_none() || (skew - known).abs() > CLOCK_JUMP {
+            skew - known
+        } else {
+            0
+        }
     }
 
     /// Makes the host's state the stored one plus the journal.
-    fn rebase(&mut self, host: &mut Locked<'_>, stored: Option<Stored>, was_reset: bool, shift: i64) {
+    fn rebase(
+        &mut self,
+        host: &mut Locked<'_>,
+        stored: Option<Stored>,
+        was_reset: bool,
+        shift: i64,
+    ) {
         let (now, rules) = (host.now, &host.host.policy.rules);
         let alone_since = replica(host).alone_since.take();
         if stored.is_none() && !was_reset && shift.abs() <= CLOCK_JUMP {
             // Redis has nothing, or lost it. What we know, journal included, is the best that there is.
             return host.inner.state.make_whole();
         }
-        let Stored { mut state, roster } = stored
-            .unwrap_or_else(|| Stored { state: State::new(fastrand::u32(..)), roster: Roster::default() });
-        replica(host).journal.iter().for_each(|step| step.replay(&mut state, rules, now.time()));
+        let Stored { mut state, roster } = stored.unwrap_or_else(|| Stored {
+            state: State::new(fastrand::u32(..)),
+            roster: Roster::default(),
+        });
+        replica(host)
+            .journal
+            .iter()
+            .for_each(|step| step.replay(&mut state, rules, now.time()));
         if !was_reset {
             state.inherit(&host.inner.state, shift, now.time());
         }
         if let Some(since) = alone_since.filter(|_| !was_reset) {
-            state.absorb(&host.inner.state, since.shifted(now.skew - shift), rules, now.time());
+            state.absorb(
+                &host.inner.state,
+                since.shifted(now.skew - shift),
+                rules,
+                now.time(),
+            );
         }
         (host.inner.state, self.roster) = (state, roster);
     }

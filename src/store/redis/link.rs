@@ -69,7 +69,8 @@ pub(super) enum Swapped {
 
 impl Link {
     pub fn new(store: RedisStore) -> Link {
-        let worker = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id());
+        let worker =
+            std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id());
         Link {
             store,
             worker,
@@ -88,9 +89,11 @@ impl Link {
         if self.failed_lately() {
             return None;
         }
-        let result =
-            timeout(self.store.timeout, self.run(host, swap)).await.unwrap_or_else(|_| Err(timed_out()));
-        let before = std::mem::replace(&mut *lock(&self.failed), result.is_err().then(Instant::now));
+        let result = timeout(self.store.timeout, self.run(host, swap))
+            .await
+            .unwrap_or_else(|_| Err(timed_out()));
+        let before =
+            std::mem::replace(&mut *lock(&self.failed), result.is_err().then(Instant::now));
         match (&result, before) {
             (Ok(_), Some(_)) => tracing::info!("Redis is back; the budget is shared again"),
             (Err(error), None) => {
@@ -129,7 +132,12 @@ impl Link {
             0 => Swapped::Conflict { version, state },
             _ => Swapped::Foreign { format },
         };
-        Ok(Reply { outcome, now: Time::from_micros(now), hold: Time::from_micros(hold), reset })
+        Ok(Reply {
+            outcome,
+            now: Time::from_micros(now),
+            hold: Time::from_micros(hold),
+            reset,
+        })
     }
 
     fn command(&self, name: &str, script: &str, host: &Host, swap: &Swap) -> Cmd {
@@ -137,10 +145,23 @@ impl Link {
         let whole = format!("{}:{{{}}}", self.store.prefix, host.name);
         let own = host.scope.map(|scope| format!("{whole}:{scope}"));
         let mut command = redis::cmd(name);
-        command.arg(script).arg(2).arg(own.as_ref().unwrap_or(&whole)).arg(&whole).arg(FORMAT);
-        command.arg(swap.read.as_deref().unwrap_or(b"unread")).arg(swap.version).arg(&swap.state[..]);
-        command.arg(swap.ttl.as_millis() as u64).arg(swap.hold.as_micros()).arg(swap.known_reset);
-        command.arg(if host.shares_holds() { 2 } else { 1 }).arg(u8::from(swap.wants_reset));
+        command
+            .arg(script)
+            .arg(2)
+            .arg(own.as_ref().unwrap_or(&whole))
+            .arg(&whole)
+            .arg(FORMAT);
+        command
+            .arg(swap.read.as_deref().unwrap_or(b"unread"))
+            .arg(swap.version)
+            .arg(&swap.state[..]);
+        command
+            .arg(swap.ttl.as_millis() as u64)
+            .arg(swap.hold.as_micros())
+            .arg(swap.known_reset);
+        command
+            .arg(if host.shares_holds() { 2 } else { 1 })
+            .arg(u8::from(swap.wants_reset));
         command
     }
 

@@ -75,12 +75,16 @@ impl RedisStore {
     /// # Errors
     ///
     /// If there is no URL, or one is malformed.
-    pub fn lazy_cluster(urls: impl IntoIterator<Item = impl AsRef<str>>) -> Result<RedisStore, ConfigError> {
+    pub fn lazy_cluster(
+        urls: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<RedisStore, ConfigError> {
         Source::from_urls(urls).map(RedisStore::new)
     }
 
     /// Uses your own connection. It should reconnect by itself, as `ConnectionManager` and `ClusterConnection` do.
-    pub fn from_connection(connection: impl ConnectionLike + Clone + Send + Sync + 'static) -> RedisStore {
+    pub fn from_connection(
+        connection: impl ConnectionLike + Clone + Send + Sync + 'static,
+    ) -> RedisStore {
         RedisStore::new(Source::from_connection(connection))
     }
 
@@ -94,7 +98,10 @@ impl RedisStore {
 
     /// What each key begins with. The default is `tower-pace`.
     pub fn prefix(self, prefix: impl Into<String>) -> RedisStore {
-        RedisStore { prefix: prefix.into(), ..self }
+        RedisStore {
+            prefix: prefix.into(),
+            ..self
+        }
     }
 
     /// How long Redis may take to answer before the worker goes on without it. The default is 500 ms.
@@ -138,7 +145,11 @@ impl Keeper for Arc<Link> {
     }
 
     fn flush(&self, gate: &Gate) -> Flush {
-        let flushes: Vec<_> = gate.hosts().iter().filter_map(|host| host.lock().flush()).collect();
+        let flushes: Vec<_> = gate
+            .hosts()
+            .iter()
+            .filter_map(|host| host.lock().flush())
+            .collect();
         Box::pin(async {
             for flush in flushes {
                 flush.await.map_err(std::io::Error::other)??;

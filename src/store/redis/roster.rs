@@ -35,7 +35,8 @@ pub(super) struct Worker {
 impl Worker {
     /// Whether `time` is from just before it is due until `after` that.
     pub fn is_due(&self, time: Time, after: Duration) -> bool {
-        self.due.is_some_and(|due| due - EARLY <= time && time < due + after)
+        self.due
+            .is_some_and(|due| due - EARLY <= time && time < due + after)
     }
 }
 
@@ -46,24 +47,29 @@ impl Roster {
 
     /// Drops the dead, and finds or adds this worker.
     pub fn enter(&mut self, id: u64, now: Time) -> &mut Worker {
-        self.0.retain(|worker| worker.lease > now || worker.id == id);
+        self.0
+            .retain(|worker| worker.lease > now || worker.id == id);
         let served = || self.0.iter().map(|worker| worker.served);
         let (least, most) = (served().min().unwrap_or(0), served().max().unwrap_or(0));
-        let at = self.0.iter().position(|worker| worker.id == id).unwrap_or_else(|| {
-            if self.0.len() >= MAX_WORKERS {
-                self.0.sort_by_key(|worker| std::cmp::Reverse(worker.lease));
-                self.0.pop();
-            }
-            self.0.push(Worker {
-                id,
-                lease: now + LEASE,
-                in_flight: 0,
-                served: least,
-                due: None,
-                version: 0,
+        let at = self
+            .0
+            .iter()
+            .position(|worker| worker.id == id)
+            .unwrap_or_else(|| {
+                if self.0.len() >= MAX_WORKERS {
+                    self.0.sort_by_key(|worker| std::cmp::Reverse(worker.lease));
+                    self.0.pop();
+                }
+                self.0.push(Worker {
+                    id,
+                    lease: now + LEASE,
+                    in_flight: 0,
+                    served: least,
+                    due: None,
+                    version: 0,
+                });
+                self.0.len() - 1
             });
-            self.0.len() - 1
-        });
         let worker = &mut self.0[at];
         worker.served = worker.served.max(most.saturating_sub(MAX_ARREARS));
         worker
@@ -74,7 +80,10 @@ impl Roster {
     }
 
     pub fn in_flight(&self) -> u32 {
-        self.0.iter().map(|worker| worker.in_flight).fold(0, u32::saturating_add)
+        self.0
+            .iter()
+            .map(|worker| worker.in_flight)
+            .fold(0, u32::saturating_add)
     }
 
     /// How many calls a worker may admit before it is another's turn, given how many the budget has room for.

@@ -12,6 +12,9 @@ fn read(text: &str) -> Option<Duration> {
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if text.len() < 200 {
-        assert_eq!(read(text), read(&format!(" {} ", text.to_ascii_uppercase())));
+        assert_eq!(
+            read(text),
+            read(&format!(" {} ", text.to_ascii_uppercase()))
+        );
     }
 });

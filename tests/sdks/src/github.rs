@@ -3,7 +3,9 @@
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
-use octocrab::{AuthState, OctoBody, Octocrab, OctocrabBuilder, service::middleware::base_uri::BaseUriLayer};
+use octocrab::{
+    AuthState, OctoBody, Octocrab, OctocrabBuilder, service::middleware::base_uri::BaseUriLayer,
+};
 use serde_json::{Value, json};
 use tower_pace::{BoxError, Policy, RateLimitLayer, body::ErrorBodyLayer};
 
@@ -14,7 +16,8 @@ fn github(base_uri: http::Uri) -> Result<Octocrab, BoxError> {
     let pace = RateLimitLayer::builder()
         .policy(Policy::github())
         .replay_with(|body: &OctoBody| {
-            body.try_clone().or_else(|| body.is_end_stream().then(OctoBody::empty))
+            body.try_clone()
+                .or_else(|| body.is_end_stream().then(OctoBody::empty))
         })
         .build();
     let github = OctocrabBuilder::new_empty()
@@ -40,13 +43,19 @@ async fn skip_a_minute_after(is_refused: impl Fn() -> bool) {
 
 #[tokio::test]
 async fn it_is_paced_and_a_secondary_limit_is_retried() {
-    let server =
-        Server::start("{}", |_| http::Response::builder().status(403).body("a secondary rate limit".into()))
-            .await;
+    let server = Server::start("{}", |_| {
+        http::Response::builder()
+            .status(403)
+            .body("a secondary rate limit".into())
+    })
+    .await;
     let github = github(server.url.parse().unwrap()).unwrap();
     let call = async || github.get::<Value, _, ()>("/repos/a/b", None).await.is_ok();
     let write = async {
-        github.post::<_, Value>("/repos/a/b/issues", Some(&json!({ "title": "refuse me" }))).await.is_ok()
+        github
+            .post::<_, Value>("/repos/a/b/issues", Some(&json!({ "title": "refuse me" })))
+            .await
+            .is_ok()
     };
     tokio::join!(
         server.check(call, write),
@@ -59,7 +68,16 @@ async fn a_call_with_no_body_is_retried() {
     let limit = support::Limit::new(1, crate::WINDOW / 5);
     let url = limit.serve().await;
     let github = github(url.parse().unwrap()).unwrap();
-    support::client().request(support::get(&url)).await.unwrap().collect().await.unwrap();
-    let (response, ()) = tokio::join!(github._get("/user"), skip_a_minute_after(|| limit.refused() == 1));
+    support::client()
+        .request(support::get(&url))
+        .await
+        .unwrap()
+        .collect()
+        .await
+        .unwrap();
+    let (response, ()) = tokio::join!(
+        github._get("/user"),
+        skip_a_minute_after(|| limit.refused() == 1)
+    );
     assert_eq!(response.unwrap().status(), 200);
 }

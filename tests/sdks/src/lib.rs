@@ -46,12 +46,26 @@ impl Server {
             };
             ready(response.unwrap())
         });
-        Server { url: url.await, limit, marked }
+        Server {
+            url: url.await,
+            limit,
+            marked,
+        }
     }
 
     /// Checks that 25 calls meet no refusal, and that `write` is sent twice with one body.
-    async fn check<F: Future<Output = bool>>(&self, call: impl Fn() -> F, write: impl Future<Output = bool>) {
-        assert_eq!((support::Job::run(25, 8, call).await.lost, self.limit.refused()), (0, 0));
+    async fn check<F: Future<Output = bool>>(
+        &self,
+        call: impl Fn() -> F,
+        write: impl Future<Output = bool>,
+    ) {
+        assert_eq!(
+            (
+                support::Job::run(25, 8, call).await.lost,
+                self.limit.refused()
+            ),
+            (0, 0)
+        );
         assert!(write.await);
         let marked = self.marked.lock().unwrap();
         assert!(marked.len() == 2 && marked[0] == marked[1]);
@@ -73,12 +87,17 @@ fn the_documented_snippets_are_the_tested_ones() {
         include_str!("redirects.rs"),
     ];
     let docs = include_str!("../../../docs/integrations.md");
-    let snippets: Vec<_> =
-        docs.split("```rust,ignore").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+    let snippets: Vec<_> = docs
+        .split("```rust,ignore")
+        .skip(1)
+        .filter_map(|rest| rest.split("```").next())
+        .collect();
     assert_eq!(snippets.len(), sources.len());
     for snippet in snippets {
         assert!(
-            sources.iter().any(|source| squeeze(source).contains(&squeeze(snippet))),
+            sources
+                .iter()
+                .any(|source| squeeze(source).contains(&squeeze(snippet))),
             "not tested:\n{snippet}"
         );
     }

@@ -6,7 +6,8 @@ use std::{
 };
 
 use async_openai::{
-    Client, config::OpenAIConfig, middleware::HttpRequestFactory, types::chat::CreateChatCompletionRequest,
+    Client, config::OpenAIConfig, middleware::HttpRequestFactory,
+    types::chat::CreateChatCompletionRequest,
 };
 use serde_json::json;
 use tower::{Layer, service_fn};
@@ -14,11 +15,13 @@ use tower_pace::{Cost, Policy, RateLimitLayer, body::ErrorBodyLayer};
 
 use crate::{Server, WINDOW, support, too_many};
 
-const COMPLETION: &str = r#"{"id":"1","object":"chat.completion","created":0,"model":"m","choices":[]}"#;
+const COMPLETION: &str =
+    r#"{"id":"1","object":"chat.completion","created":0,"model":"m","choices":[]}"#;
 
 fn openai(url: &str) -> Client<OpenAIConfig> {
     let config = OpenAIConfig::new().with_api_base(url);
-    let tokens = Policy::new().cost_by(|request| Some(Cost::new("tokens", request.body()?.len() as u64 / 4)));
+    let tokens = Policy::new()
+        .cost_by(|request| Some(Cost::new("tokens", request.body()?.len() as u64 / 4)));
     let pace = RateLimitLayer::builder().policy(tokens).build();
     let paced = pace.layer(ErrorBodyLayer::openai().layer(reqwest::Client::new()));
     Client::with_config(config).with_http_service(service_fn(move |factory: HttpRequestFactory| {
@@ -30,7 +33,12 @@ fn openai(url: &str) -> Client<OpenAIConfig> {
 async fn chat(client: &Client<OpenAIConfig>, text: &str) -> Result<(), String> {
     let request = json!({ "model": "m", "messages": [{ "role": "user", "content": text }] });
     let request: CreateChatCompletionRequest = serde_json::from_value(request).unwrap();
-    client.chat().create(request).await.map(drop).map_err(|error| error.to_string())
+    client
+        .chat()
+        .create(request)
+        .await
+        .map(drop)
+        .map_err(|error| error.to_string())
 }
 
 #[tokio::test]
@@ -51,7 +59,10 @@ async fn a_token_quota_is_kept() {
     let url = support::serve(move |request| {
         // Each token counts as one call, and the last gives the headers.
         (1..request.body().len() / 4).for_each(|_| drop(counter.count()));
-        let mut response = counter.count().body(support::Body::from(COMPLETION)).unwrap();
+        let mut response = counter
+            .count()
+            .body(support::Body::from(COMPLETION))
+            .unwrap();
         let headers = response
             .headers()
             .iter()
@@ -66,13 +77,22 @@ async fn a_token_quota_is_kept() {
 
 #[tokio::test]
 async fn exhausted_billing_is_not_retried() {
-    let body =
-        r#"{"error":{"message":"Check your plan.","type":"insufficient_quota","param":null,"code":null}}"#;
+    let body = r#"{"error":{"message":"Check your plan.","type":"insufficient_quota","param":null,"code":null}}"#;
     static REQUESTS: AtomicUsize = AtomicUsize::new(0);
     let url = support::serve(move |_| {
         REQUESTS.fetch_add(1, Ordering::SeqCst);
-        ready(http::Response::builder().status(429).body(support::Body::from(body)).unwrap())
+        ready(
+            http::Response::builder()
+                .status(429)
+                .body(support::Body::from(body))
+                .unwrap(),
+        )
     });
-    assert!(chat(&openai(&url.await), "hello").await.unwrap_err().contains("Check your plan."));
+    assert!(
+        chat(&openai(&url.await), "hello")
+            .await
+            .unwrap_err()
+            .contains("Check your plan.")
+    );
     assert_eq!(REQUESTS.load(Ordering::SeqCst), 1);
 }

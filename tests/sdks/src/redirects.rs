@@ -15,7 +15,11 @@ async fn every_hop_is_paced_and_a_refused_write_goes_again() -> Result<(), BoxEr
         .layer(FollowRedirectLayer::new())
         .layer(RateLimitLayer::new())
         .layer(HttpClientLayer)
-        .service(reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build()?);
+        .service(
+            reqwest::Client::builder()
+                .redirect(reqwest::redirect::Policy::none())
+                .build()?,
+        );
 
     let server = Server::start("", too_many).await;
     let location = server.url.clone();
@@ -30,10 +34,17 @@ async fn every_hop_is_paced_and_a_refused_write_goes_again() -> Result<(), BoxEr
     });
     let moved = moved.await;
     let send = |request: http::request::Builder, body: &'static str| {
-        support::succeeds(client.clone().oneshot(request.body(reqwest::Body::from(body)).unwrap()))
+        support::succeeds(
+            client
+                .clone()
+                .oneshot(request.body(reqwest::Body::from(body)).unwrap()),
+        )
     };
     server
-        .check(|| send(http::Request::get(&moved), ""), send(http::Request::post(&server.url), "refuse me"))
+        .check(
+            || send(http::Request::get(&moved), ""),
+            send(http::Request::post(&server.url), "refuse me"),
+        )
         .await;
     Ok(())
 }

@@ -4,6 +4,7 @@
 //! `-- chart` draws `docs/pacing.svg`.
 
 mod chart;
+#[allow(dead_code, reason = "the other benchmark uses the rest")]
 #[path = "../../tests/sim/mod.rs"]
 mod sim;
 
@@ -21,6 +22,13 @@ const GRIDS: &[Grid] = &[
     ("answers of 30 to 60 s", grids::very_slow_answers),
     ("stranger on the key", grids::stranger),
     ("lagging counter", grids::lagging_counter),
+    ("lags of 0.2 and 3 s", grids::other_lags),
+    ("windows of 2 to 5 s", grids::short_windows),
+    ("answers under 10 ms", grids::very_quick_answers),
+    ("hourly windows", grids::hourly_windows),
+    ("fractional windows", grids::fractional_windows),
+    ("half spent at the start", grids::half_spent),
+    ("other meanings of reset", grids::other_resets),
     ("no reset", grids::no_reset),
     ("token costs", grids::tokens),
     ("no budget stated", grids::unstated),

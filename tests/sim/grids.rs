@@ -61,6 +61,7 @@ fn cross(
                             counts_midway: false,
                             stranger: 0.0,
                             lag: Duration::ZERO,
+                            spent_before: 0.0,
                             random_refusals: 0.0,
                             cost: 1,
                             pause: Duration::ZERO,
@@ -131,6 +132,89 @@ pub fn lagging_counter() -> Vec<Scenario> {
             lag: Duration::from_secs(1),
             ..job
         },
+    )
+}
+
+/// Counts that trail by less than a round trip, and by several seconds.
+pub fn other_lags() -> Vec<Scenario> {
+    let with_lag = |millis| {
+        with(lagging_counter(), move |job| Scenario {
+            lag: Duration::from_millis(millis),
+            ..job
+        })
+    };
+    [200, 3_000].into_iter().flat_map(with_lag).collect()
+}
+
+pub fn short_windows() -> Vec<Scenario> {
+    cross(
+        ALGORITHMS,
+        STATED,
+        &[
+            (20, 2),
+            (100, 2),
+            (10, 3),
+            (30, 3),
+            (50, 4),
+            (5, 5),
+            (25, 5),
+        ],
+        QUICK,
+    )
+}
+
+pub fn very_quick_answers() -> Vec<Scenario> {
+    cross(
+        ALGORITHMS,
+        STATED,
+        &[(20, 2), (10, 10), (100, 10), (1_000, 60)],
+        &[(2, 9)],
+    )
+}
+
+pub fn hourly_windows() -> Vec<Scenario> {
+    cross(
+        ALGORITHMS,
+        STATED,
+        &[(60, 3_600), (1_000, 3_600)],
+        &[(100, 600)],
+    )
+}
+
+/// Windows of 1.5, 2.5 and 7.5 s.
+pub fn fractional_windows() -> Vec<Scenario> {
+    let grid = cross(ALGORITHMS, STATED, &[(30, 3), (20, 5), (100, 15)], QUICK);
+    with(grid, |job| Scenario {
+        window: job.window / 2,
+        ..job
+    })
+}
+
+pub fn half_spent() -> Vec<Scenario> {
+    let grid = cross(
+        ALGORITHMS,
+        STATED,
+        &[(20, 2), (10, 10), (100, 10), (100, 60)],
+        QUICK,
+    );
+    with(grid, |job| Scenario {
+        spent_before: 0.5,
+        ..job
+    })
+}
+
+pub fn other_resets() -> Vec<Scenario> {
+    let algorithms = [
+        BucketUntilNextToken,
+        BucketInSteps,
+        LogUntilEmpty,
+        FixedWithConstantReset,
+    ];
+    cross(
+        &algorithms,
+        STATED,
+        &[(20, 5), (10, 10), (10, 60), (100, 10), (100, 60)],
+        QUICK,
     )
 }
 

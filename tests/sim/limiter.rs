@@ -14,7 +14,17 @@ pub enum Algorithm {
     TokenBucket,
     /// The last window's count, fading, plus this one's. Its reset is the window's end.
     SlidingCounter,
+    /// A token bucket whose reset is when its next token comes.
+    BucketUntilNextToken,
+    /// A bucket that gets a fifth of its tokens five times a window. Its reset is the next step.
+    BucketInSteps,
+    /// A sliding log whose reset is when the newest hit is gone.
+    LogUntilEmpty,
+    /// Windows that begin with their first hit. The reset is always the window's whole length.
+    FixedWithConstantReset,
 }
+
+const STEPS: f64 = 5.0;
 
 #[derive(Clone, Debug)]
 pub struct Limiter {
@@ -43,7 +53,9 @@ impl Limiter {
 
     fn advance(&mut self, now: f64) {
         match self.algorithm {
-            Algorithm::FixedFromFirstHit if now >= self.since + self.window => {
+            Algorithm::FixedFromFirstHit | Algorithm::FixedWithConstantReset
+                if now >= self.since + self.window =>
+            {
                 (self.since, self.used) = (now, 0.0)
             }
             Algorithm::FixedOnClock | Algorithm::SlidingCounter
@@ -56,7 +68,7 @@ impl Limiter {
                 };
                 (self.since, self.used) = ((now / self.window).floor() * self.window, 0.0);
             }
-            Algorithm::SlidingLog => {
+            Algorithm::SlidingLog | Algorithm::LogUntilEmpty => {
                 while let Some((_, cost)) =
                     self.hits.front().filter(|(at, _)| at + self.window <= now)
                 {
@@ -64,7 +76,13 @@ impl Limiter {
                     self.hits.pop_front();
                 }
             }
-            Algorithm::TokenBucket => {
+            Algorithm::BucketInSteps => {
+                let step = self.window / STEPS;
+                let steps = ((now - self.since) / step).floor();
+                self.since += steps * step;
+                self.used = (self.used - steps * self.limit / STEPS).max(0.0);
+            }
+            Algorithm::TokenBucket | Algorithm::BucketUntilNextToken => {
                 (self.since, self.used) = (
                     now,
                     (self.used - (now - self.since) * self.limit / self.window).max(0.0),
@@ -120,6 +138,15 @@ impl Limiter {
                 .front()
                 .map_or(0.0, |(at, _)| at + self.window - now),
             Algorithm::TokenBucket => self.used * self.window / self.limit,
+            Algorithm::BucketUntilNextToken => {
+                (1.0 - self.remaining(now).fract()) * self.window / self.limit
+            }
+            Algorithm::BucketInSteps => self.since + self.window / STEPS - now,
+            Algorithm::LogUntilEmpty => self
+                .hits
+                .back()
+                .map_or(0.0, |(at, _)| at + self.window - now),
+            Algorithm::FixedWithConstantReset => self.window,
             _ => self.since + self.window - now,
         }
     }
@@ -128,7 +155,14 @@ impl Limiter {
     pub fn retry_in(&self, now: f64, cost: f64) -> f64 {
         let lacking = cost - self.remaining(now);
         match self.algorithm {
-            Algorithm::TokenBucket => lacking * self.window / self.limit,
+            Algorithm::TokenBucket | Algorithm::BucketUntilNextToken => {
+                lacking * self.window / self.limit
+            }
+            Algorithm::LogUntilEmpty => self
+                .hits
+                .front()
+                .map_or(0.0, |(at, _)| at + self.window - now),
+            Algorithm::FixedWithConstantReset => self.since + self.window - now,
             Algorithm::SlidingCounter if self.used + cost <= self.limit => {
                 lacking * self.window / self.used_before
             }

@@ -1,13 +1,16 @@
 //! Jobs against simulated servers on virtual time, for the pacing tests and the pacing benchmark.
 
+mod dialect;
 pub mod grids;
 mod limiter;
 mod server;
+pub mod worlds;
 
 use std::{
+    convert::Infallible,
     sync::{
         Arc, Mutex,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicU64, AtomicUsize, Ordering},
     },
     time::{Duration, SystemTime},
 };
@@ -18,8 +21,8 @@ use tower::{Layer, service_fn};
 use tower_pace::{Cost, RateLimitLayer};
 
 pub use self::{
+    dialect::{Dialect, Rounding},
     limiter::Algorithm,
-    server::{Dialect, Rounding},
 };
 use self::{
     limiter::Limiter,
@@ -42,6 +45,8 @@ pub struct Scenario {
     pub stranger: f64,
     /// How far the stated count trails the true one.
     pub lag: Duration,
+    /// The share of the limit that was spent just before the job began.
+    pub spent_before: f64,
     pub random_refusals: f64,
     /// Calls cost from half to one and a half times this, and state it unless it is 1.
     pub cost: u64,
@@ -69,13 +74,7 @@ pub struct Run {
 
 impl Scenario {
     pub fn run(self, client: Client) -> Run {
-        fastrand::seed(self.seed);
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_time()
-            .start_paused(true)
-            .build()
-            .unwrap();
-        runtime.block_on(async {
+        on_virtual_time(self.seed, async {
             let (server, layer, start) = (
                 Server::new(self, client == Client::Shortest),
                 RateLimitLayer::new(),
@@ -142,8 +141,16 @@ async fn call(client: Client, server: &Arc<Server>, layer: &RateLimitLayer, item
             .await;
         return response.is_ok_and(|response| response.status() == StatusCode::OK);
     }
-    for attempt in 0..8 {
-        let Ok::<Response<()>, _>(response) = server.clone().answer(item).await;
+    honouring_retry_after(8, || server.clone().answer(item)).await
+}
+
+/// Sleeps for `Retry-After`, or else backs off, between attempts. Returns whether one got through.
+async fn honouring_retry_after<F>(attempts: u32, send: impl Fn() -> F) -> bool
+where
+    F: Future<Output = Result<Response<()>, Infallible>>,
+{
+    for attempt in 0..attempts {
+        let Ok(response) = send().await;
         let signals =
             tower_pace::headers::parse(response.status(), response.headers(), SystemTime::now());
         if !signals.is_refusal() {
@@ -159,6 +166,30 @@ async fn call(client: Client, server: &Arc<Server>, layer: &RateLimitLayer, item
     false
 }
 
+/// Runs a simulation on a paused clock. The seed fixes the layer's jitter.
+fn on_virtual_time<T>(seed: u64, simulation: impl Future<Output = T>) -> T {
+    fastrand::seed(seed);
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build();
+    runtime.unwrap().block_on(simulation)
+}
+
+/// Applies `run` to each item, on every core. The results come in no particular order.
+fn on_all_cores<T: Sync, R: Send>(items: &[T], run: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+    let work = || {
+        while let Some(item) = items.get(next.fetch_add(1, Ordering::Relaxed)) {
+            let result = run(item);
+            results.lock().unwrap().push(result);
+        }
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    results.into_inner().unwrap()
+}
+
 /// How a client did over a grid.
 #[derive(Debug, Default)]
 pub struct Summary {
@@ -172,33 +203,30 @@ pub struct Summary {
 impl Summary {
     /// One summary for each client.
     pub fn of<const N: usize>(grid: &[Scenario], clients: [Client; N]) -> [Summary; N] {
-        let (next, summaries) = (
-            AtomicU64::new(0),
-            Mutex::new(clients.map(|_| Summary::default())),
-        );
-        let work = || {
-            while let Some(scenario) = grid.get(next.fetch_add(1, Ordering::Relaxed) as usize) {
-                let (shortest, runs) = (
-                    scenario.run(Client::Shortest),
-                    clients.map(|client| scenario.run(client)),
-                );
-                // Each random refusal rightly holds the host for a second.
-                let shortest = shortest.time
-                    + Duration::from_secs_f64(scenario.random_refusals * scenario.calls as f64);
-                for (summary, run) in summaries.lock().unwrap().iter_mut().zip(runs) {
-                    let refused = run.seen.iter().filter(|(_, accepted)| !accepted).count() as u64;
-                    summary.calls += scenario.calls;
-                    summary.refused += refused;
-                    summary.lost += run.lost;
-                    summary
-                        .jobs
-                        .push((run.time.div_duration_f64(shortest), refused, *scenario));
-                }
+        let results = on_all_cores(grid, |scenario| {
+            // Each random refusal rightly holds the host for a second.
+            let holds = Duration::from_secs_f64(scenario.random_refusals * scenario.calls as f64);
+            let shortest = scenario.run(Client::Shortest).time + holds;
+            clients.map(|client| {
+                let run = scenario.run(client);
+                let refused = run.seen.iter().filter(|(_, accepted)| !accepted).count() as u64;
+                (
+                    run.time.div_duration_f64(shortest),
+                    refused,
+                    run.lost,
+                    *scenario,
+                )
+            })
+        });
+        let mut summaries = clients.map(|_| Summary::default());
+        for runs in results {
+            for (summary, (time, refused, lost, scenario)) in summaries.iter_mut().zip(runs) {
+                summary.calls += scenario.calls;
+                summary.refused += refused;
+                summary.lost += lost;
+                summary.jobs.push((time, refused, scenario));
             }
-        };
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
-        let mut summaries = summaries.into_inner().unwrap();
+        }
         summaries
             .iter_mut()
             .for_each(|summary| summary.jobs.sort_by(|a, b| a.0.total_cmp(&b.0)));

@@ -3,33 +3,16 @@
 use std::{
     convert::Infallible,
     sync::{Arc, Mutex},
-    time::{Duration, UNIX_EPOCH},
+    time::Duration,
 };
 
 use http::{Response, StatusCode};
 use tokio::time::{Instant, sleep};
 
-use super::{Limiter, Scenario};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Rounding {
-    Up,
-    Down,
-    Milliseconds,
-}
-
-/// What responses say.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Dialect {
-    Delta(Rounding),
-    Epoch(Rounding),
-    /// Used and limit, as Shopify states them.
-    NoReset,
-    /// Token headers as LLM providers send them.
-    Tokens,
-    RetryAfterOnly,
-    Nothing,
-}
+use super::{
+    Limiter, Scenario,
+    dialect::{Count, Dialect, Rounding, response, server_clock, stamp_date},
+};
 
 /// A request's place in the job, and its cost.
 #[derive(Clone, Copy)]
@@ -57,13 +40,16 @@ struct Books {
 impl Server {
     pub fn new(scenario: Scenario, queues: bool) -> Arc<Server> {
         let mut rng = fastrand::Rng::with_seed(scenario.seed);
-        let clock = UNIX_EPOCH.elapsed().unwrap().as_secs() / 3_600 * 3_600 + rng.u64(..3_600);
-        let clock = clock as f64 + rng.f64();
-        let limiter = Limiter::new(
+        let clock = server_clock(&mut rng);
+        let mut limiter = Limiter::new(
             scenario.algorithm,
             scenario.limit,
             scenario.window.as_secs_f64(),
         );
+        let spent_at = clock - scenario.window.as_secs_f64() / 10.0;
+        for _ in 0..(scenario.limit as f64 * scenario.spent_before) as u64 {
+            limiter.hit(spent_at, 1.0);
+        }
         let books = Mutex::new(Books {
             limiter,
             seen: Vec::new(),
@@ -122,8 +108,7 @@ impl Server {
         if response.status().is_success() {
             sleep(work - before_count).await;
         }
-        let date = httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_secs_f64(self.now()));
-        response.headers_mut().insert("date", date.parse().unwrap());
+        stamp_date(&mut response, self.now());
         sleep(back).await;
         Ok(response)
     }
@@ -153,55 +138,20 @@ impl Server {
             books.limiter.spent_since(now - scenario.lag.as_secs_f64())
         };
         let remaining = ((books.limiter.remaining(now) + unseen) as u64).min(scenario.limit);
-        let (limit, reset_in) = (scenario.limit, books.limiter.reset_in(now));
-        let trio = |reset| {
-            vec![
-                ("x-ratelimit-limit", limit.to_string()),
-                ("x-ratelimit-remaining", remaining.to_string()),
-                ("x-ratelimit-reset", reset),
-            ]
+        let count = Count {
+            limit: scenario.limit,
+            remaining,
+            reset_in: books.limiter.reset_in(now),
         };
-        let mut headers = match scenario.dialect {
-            Dialect::Delta(rounding) => trio(rounding.apply(reset_in)),
-            Dialect::Epoch(rounding) => trio(rounding.apply(now + reset_in)),
-            Dialect::NoReset => vec![(
-                "x-shop-api-call-limit",
-                format!("{}/{limit}", limit - remaining),
-            )],
-            Dialect::Tokens => vec![
-                ("x-ratelimit-limit-tokens", limit.to_string()),
-                ("x-ratelimit-remaining-tokens", remaining.to_string()),
-                ("x-ratelimit-reset-tokens", format!("{reset_in:.3}s")),
-            ],
-            Dialect::RetryAfterOnly | Dialect::Nothing => Vec::new(),
-        };
+        let mut headers = scenario.dialect.headers(count, now);
         if let Some(wait) = retry_in.filter(|_| scenario.dialect != Dialect::Nothing) {
             headers.push(("retry-after", Rounding::Up.apply(wait)));
         }
-        let response = Response::builder().status(if fits {
+        let status = if fits {
             StatusCode::OK
         } else {
             StatusCode::TOO_MANY_REQUESTS
-        });
-        (
-            headers
-                .into_iter()
-                .fold(response, |response, (name, value)| {
-                    response.header(name, value)
-                })
-                .body(())
-                .unwrap(),
-            retry_in,
-        )
-    }
-}
-
-impl Rounding {
-    fn apply(self, seconds: f64) -> String {
-        match self {
-            Rounding::Up => seconds.ceil().to_string(),
-            Rounding::Down => seconds.floor().to_string(),
-            Rounding::Milliseconds => format!("{seconds:.3}"),
-        }
+        };
+        (response(status, headers), retry_in)
     }
 }

@@ -1,0 +1,114 @@
+//! Harm, lost calls and refusals against generated providers, on virtual time.
+//!
+//! | Command | Runs |
+//! |-|-|
+//! | `cargo bench --bench worlds` | The published seeds, and lists the worst worlds |
+//! | `cargo bench --bench worlds -- 5000..6000` | Other seeds |
+//! | `cargo bench --bench worlds -- 5123` | One world, which it describes with all its requests |
+
+#[allow(dead_code, reason = "the other benchmark uses the rest")]
+#[path = "../tests/sim/mod.rs"]
+mod sim;
+
+use std::{num::ParseIntError, ops::Range};
+
+use sim::worlds::{Comparison, Totals};
+
+/// No rule was tuned on these.
+const PUBLISHED_SEEDS: Range<u64> = 1_000_000..1_004_000;
+const WORST_LISTED: usize = 15;
+
+fn main() -> Result<(), ParseIntError> {
+    let argument = std::env::args()
+        .skip(1)
+        .find(|argument| !argument.starts_with('-'));
+    match argument
+        .as_deref()
+        .map(|seeds| (seeds, seeds.split_once("..")))
+    {
+        None => report(PUBLISHED_SEEDS),
+        Some((_, Some((first, end)))) => report(first.parse()?..end.parse()?),
+        Some((seed, None)) => replay(seed.parse()?),
+    }
+    Ok(())
+}
+
+fn report(seeds: Range<u64>) {
+    let mut all = Comparison::of_all(seeds);
+    println!(
+        "| Worlds | Count | Harmed | Worst harm | Calls | Lost | Refused | Refused without the layer |"
+    );
+    println!("|-|-:|-:|-:|-:|-:|-:|-:|");
+    print_row(
+        "One quota or none",
+        Totals::of(all.iter().filter(|one| one.world.is_simple())),
+    );
+    print_row(
+        "Several quotas",
+        Totals::of(all.iter().filter(|one| !one.world.is_simple())),
+    );
+    print_row("All", Totals::of(&all));
+
+    all.retain(|one| one.harm() > 0.0 || one.paced.lost > 0);
+    all.sort_by(|a, b| {
+        b.paced
+            .lost
+            .cmp(&a.paced.lost)
+            .then(b.harm().total_cmp(&a.harm()))
+    });
+    for is_simple in [true, false] {
+        println!();
+        for one in all
+            .iter()
+            .filter(|one| one.world.is_simple() == is_simple)
+            .take(WORST_LISTED)
+        {
+            let (world, harm, lost) = (&one.world, one.harm(), one.paced.lost);
+            println!(
+                "seed {}: {:?}, harmed by {harm:.0} s, {lost} lost",
+                world.seed, world.sharing
+            );
+        }
+    }
+}
+
+fn print_row(name: &str, totals: Totals) {
+    let Totals {
+        worlds,
+        harmed,
+        worst_harm,
+        calls,
+        lost,
+        ..
+    } = totals;
+    println!(
+        "| {name} | {worlds} | {harmed} ({:.2}%) | {worst_harm:.0} s | {calls} | {lost} | {:.2}% | {:.2}% |",
+        totals.harmed_percent(),
+        totals.percent_of_calls(totals.refused),
+        totals.percent_of_calls(totals.refused_without),
+    );
+}
+
+fn replay(seed: u64) {
+    let comparison = Comparison::of(seed);
+    let Comparison {
+        world,
+        paced,
+        plain,
+    } = &comparison;
+    println!("{world:?}");
+    for (at, excess) in comparison.excess().enumerate() {
+        println!(
+            "job {at}: {:.1?} s with the layer, {:.1?} s without; {excess:+.1} s against the time allowed",
+            paced.jobs[at], plain.jobs[at]
+        );
+    }
+    println!("{} lost. The requests with the layer:", paced.lost);
+    for (time, route, status) in &paced.record.requests {
+        println!(
+            "{time:10.3} {} {}",
+            world.routes[*route].name,
+            status.as_u16()
+        );
+    }
+}

@@ -39,24 +39,13 @@
 //! | `robots` | `robots::RobotsLayer` |
 //! | `metrics` | Counters and gauges for the `metrics` crate |
 
-mod attempts;
 pub mod body;
-mod builder;
 mod error;
-mod extensions;
-mod future;
 mod gate;
 pub mod headers;
-mod id;
-mod layer;
-mod message;
-mod metrics;
-#[cfg(feature = "reqwest-middleware")]
-mod middleware;
-mod name;
 mod pace;
 mod policy;
-mod replay;
+mod providers;
 #[cfg(feature = "robots")]
 pub mod robots;
 mod service;
@@ -72,16 +61,13 @@ pub use self::store::RedisStore;
 #[cfg(any(feature = "file", feature = "redis"))]
 pub use self::store::Store;
 pub use self::{
-    builder::Builder,
     error::{BoxError, ConfigError, Error},
-    extensions::{Cost, MaxWait, Outcome, Priority, Verdict},
-    future::ResponseFuture,
     gate::{HostStatus, QuotaStatus},
-    layer::RateLimitLayer,
-    message::{Request, RequestView, Response, ResponseView},
     pace::Pacing,
-    policy::{HoldCovers, Limit, Policy},
-    service::RateLimit,
+    policy::{
+        Cost, HoldCovers, Limit, MaxWait, Policy, Priority, RequestView, ResponseView, Verdict,
+    },
+    service::{Builder, Outcome, RateLimit, RateLimitLayer, Request, Response, ResponseFuture},
 };
 
 /// A panic in one call must not fail every later call to its host.

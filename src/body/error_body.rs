@@ -49,23 +49,6 @@ impl ErrorBodyLayer {
             judge: Arc::new(judge),
         }
     }
-
-    /// GitHub's secondary limit, which may come as a plain 403, is a refusal for a minute.
-    pub fn github() -> ErrorBodyLayer {
-        ErrorBodyLayer::new(|status, body| {
-            let is_limit = matches!(status.as_u16(), 403 | 429)
-                && body.to_lowercase().contains("secondary rate limit");
-            is_limit.then_some(Verdict::RefusedFor(Duration::from_secs(60)))
-        })
-    }
-
-    /// OpenAI's 429 for exhausted billing is final, since waiting does not cure it.
-    pub fn openai() -> ErrorBodyLayer {
-        ErrorBodyLayer::new(|_, body| {
-            body.contains("insufficient_quota")
-                .then_some(Verdict::Final)
-        })
-    }
 }
 
 impl fmt::Debug for ErrorBodyLayer {
@@ -170,7 +153,7 @@ where
             Some(reading) => reading,
             None => {
                 let response = ready!(this.future.poll(cx))?;
-                if response.view().status().as_u16() < 400 {
+                if response.status().as_u16() < 400 {
                     return Poll::Ready(Ok(response.unread()));
                 }
                 let (head, body) = response.take_apart().map(Peeked::new).into_parts();

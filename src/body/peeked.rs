@@ -8,14 +8,16 @@ use std::{
 };
 
 use bytes::Bytes;
+use http::StatusCode;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
 /// A response whose body can be read in part and put back.
-pub trait Peek: crate::Response {
+pub trait Peek: Sized {
     type Body: Body<Data = Bytes> + Unpin;
     type Peeked;
 
+    fn status(&self) -> StatusCode;
     fn unread(self) -> Self::Peeked;
     fn take_apart(self) -> http::Response<Self::Body>;
     fn put_together(response: http::Response<Peeked<Self::Body>>) -> Self::Peeked;
@@ -24,6 +26,10 @@ pub trait Peek: crate::Response {
 impl<B: Body<Data = Bytes> + Unpin> Peek for http::Response<B> {
     type Body = B;
     type Peeked = http::Response<Peeked<B>>;
+
+    fn status(&self) -> StatusCode {
+        self.status()
+    }
 
     fn unread(self) -> Self::Peeked {
         self.map(Peeked::new)
@@ -42,6 +48,10 @@ impl<B: Body<Data = Bytes> + Unpin> Peek for http::Response<B> {
 impl Peek for reqwest::Response {
     type Body = reqwest::Body;
     type Peeked = Self;
+
+    fn status(&self) -> StatusCode {
+        self.status()
+    }
 
     fn unread(self) -> Self {
         self

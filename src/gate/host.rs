@@ -13,8 +13,9 @@ use super::{
     queue::{Now, Plan, Queue, Wakers},
 };
 use crate::{
-    Policy, lock,
-    metrics::Metrics,
+    Policy,
+    gate::metrics::Metrics,
+    lock,
     pace::{Answer, Call, Denial, Refusal, State, Ticket, Time},
     policy::Scope,
 };

@@ -5,6 +5,7 @@
 
 mod clock;
 mod host;
+mod metrics;
 mod place;
 mod queue;
 #[cfg(feature = "redis")]
@@ -30,8 +31,8 @@ pub(crate) use self::{host::Locked, queue::Plan};
 use crate::{
     Error, HoldCovers, RequestView,
     error::Failure,
-    metrics::Registry,
-    name,
+    gate::metrics::Registry,
+    policy::host_name,
     policy::{Policies, Scope},
 };
 
@@ -93,7 +94,7 @@ impl Gate {
     }
 
     pub fn host(&self, name: &str) -> Result<Arc<Host>, Error> {
-        if name.len() > name::MAX_LEN {
+        if name.len() > host_name::MAX_LEN {
             return Err(Error::new(
                 name.chars().take(32).collect::<String>().into(),
                 Failure::NameTooLong,

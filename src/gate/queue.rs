@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use crate::{
     error::Failure,
-    id::Id,
+    headers::Id,
     pace::{Call, Claims, Reason, Rules, State, Ticket, Time},
 };
 

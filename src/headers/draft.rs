@@ -10,7 +10,7 @@ use super::{
     signals::{Quota, Quotas},
     value::Moment,
 };
-use crate::id::{Id, Unit};
+use crate::headers::{Id, Unit};
 
 const MAX_QUOTAS: usize = 16;
 /// Room for each quota to come in two spellings.

@@ -10,7 +10,7 @@ use super::{
     name::{self, Name},
     value::{self, Moment},
 };
-use crate::id::{Id, Unit};
+use crate::headers::{Id, Unit};
 
 pub(super) fn read(name: &Name, value: &HeaderValue, drafts: &mut Drafts) {
     // Nearly every value is one whole number.

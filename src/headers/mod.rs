@@ -22,6 +22,7 @@ mod date;
 mod dialects;
 mod draft;
 mod field;
+mod id;
 mod name;
 mod signals;
 mod value;
@@ -30,6 +31,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::{HeaderMap, HeaderValue, StatusCode};
 
+pub(crate) use self::id::{Id, Unit};
 pub use self::signals::{Quota, Signals};
 use self::{draft::Drafts, value::Moment};
 

@@ -8,7 +8,7 @@ use std::{cell::RefCell, time::Duration};
 use arrayvec::{ArrayString, ArrayVec};
 
 use super::dialects::{self, Field, Word};
-use crate::id::{Id, Unit};
+use crate::headers::{Id, Unit};
 
 const MAX_NAME_LEN: usize = 128;
 

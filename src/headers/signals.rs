@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::id::{Id, Unit};
+use crate::headers::{Id, Unit};
 
 pub(super) type Quotas = SmallVec<[Quota; 4]>;
 

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::{Time, budget::Charge};
 use crate::{
     headers::Signals,
-    id::{Id, Unit},
+    headers::{Id, Unit},
 };
 
 /// Counts and costs are cut to this, so that sums of them cannot overflow.

@@ -1,7 +1,7 @@
 //! The steps that a state needs when several workers share it.
 
 use super::{Rules, State, Time, call::amount};
-use crate::id::Unit;
+use crate::headers::Unit;
 
 impl State {
     /// Corrects the count of calls in flight to what the workers report. The rest will never be answered.

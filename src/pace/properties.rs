@@ -6,7 +6,7 @@ use fastrand::Rng;
 use http::{HeaderMap, StatusCode};
 
 use super::*;
-use crate::id::{Id, Unit};
+use crate::headers::{Id, Unit};
 
 const SEEDS: u64 = 300;
 const STEPS: usize = 400;

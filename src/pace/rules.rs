@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::id::Unit;
+use crate::headers::Unit;
 
 /// How the credit of a stated quota is spread over the time until its reset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

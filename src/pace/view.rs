@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Rules, State, Time, call::amount};
-use crate::id::Unit;
+use crate::headers::Unit;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct QuotaView {

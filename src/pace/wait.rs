@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Time;
-use crate::id::Unit;
+use crate::headers::Unit;
 
 /// What a call waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

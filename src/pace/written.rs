@@ -8,7 +8,7 @@ use super::{
     log::{Log, Span},
     wait::WHOLE_HOST,
 };
-use crate::id::Id;
+use crate::headers::Id;
 
 /// The longest that a call is assumed to take to reach the server.
 const MAX_TRANSIT: Duration = Duration::from_secs(5);

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use super::Policy;
-use crate::{ConfigError, name, pace::MAX_AMOUNT};
+use crate::{ConfigError, pace::MAX_AMOUNT, policy::host_name};
 
 const MAX_LIMITS: usize = 16;
 const MAX_SPAN: Duration = Duration::from_secs(366 * 86_400);
@@ -58,7 +58,7 @@ impl Policies {
 
 /// A host or wildcard in its one spelling. Errors show only that much, since a URL may hold secrets.
 pub(crate) fn pattern(typed: &str) -> Result<String, ConfigError> {
-    let pattern = name::from_typed(typed);
+    let pattern = host_name::from_typed(typed);
     let name = pattern.strip_prefix("*.").unwrap_or(&pattern);
     let after_scheme = typed
         .trim()
@@ -77,7 +77,7 @@ pub(crate) fn pattern(typed: &str) -> Result<String, ConfigError> {
         "write an international name in its xn-- form"
     } else if has_bad_port {
         "its port is not a number up to 65535"
-    } else if name.len() > name::MAX_LEN
+    } else if name.len() > host_name::MAX_LEN
         || name.starts_with('.')
         || name.parse::<http::uri::Authority>().is_err()
     {

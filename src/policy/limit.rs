@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{id::Unit, pace::WrittenLimit};
+use crate::{headers::Unit, pace::WrittenLimit};
 
 /// A limit that a provider publishes, for [`Policy::written`](crate::Policy::written).
 ///

@@ -1,17 +1,28 @@
 //! Settings for a host.
 
+mod extensions;
+pub(crate) mod host_name;
 mod hosts;
 mod limit;
 mod scope;
+mod view;
 
 use std::{fmt, sync::Arc, time::Duration};
 
+#[cfg(feature = "reqwest")]
+pub(crate) use self::view::bytes_of;
+pub use self::{
+    extensions::{Cost, MaxWait, Priority, Verdict},
+    limit::Limit,
+    scope::HoldCovers,
+    view::{RequestView, ResponseView},
+};
 pub(crate) use self::{
     hosts::{Policies, pattern},
     scope::Scope,
+    view::Target,
 };
-pub use self::{limit::Limit, scope::HoldCovers};
-use crate::{Cost, Pacing, RequestView, ResponseView, Verdict, id::Id, pace::Rules};
+use crate::{Pacing, headers::Id, pace::Rules};
 
 type OfRequest<T> = Option<Arc<dyn Fn(&RequestView<'_>) -> Option<T> + Send + Sync>>;
 type OfResponse<T> = Option<Arc<dyn Fn(&ResponseView<'_>) -> Option<T> + Send + Sync>>;
@@ -81,13 +92,6 @@ impl Policy {
         let mut policy = Policy::new().max_pause(Duration::MAX);
         policy.rules.patient = true;
         policy
-    }
-
-    /// GitHub's secondary limits: 100 calls at once, and a hold of a minute at least.
-    pub fn github() -> Policy {
-        Policy::new()
-            .max_concurrency(100)
-            .min_hold(Duration::from_secs(60))
     }
 
     /// Lets the server see at most `count` requests in any span of `per`, retries included.

@@ -33,7 +33,10 @@ use tower_service::Service;
 
 pub use self::error::RobotsError;
 use self::{cache::Cache, fetch::Agent};
-use crate::{BoxError, ConfigError, RateLimitLayer, message::sealed::Request as _, name};
+use crate::{
+    BoxError, ConfigError, RateLimitLayer, policy::host_name,
+    service::message::sealed::Request as _,
+};
 
 /// Fetches each origin's robots.txt once a day, fails calls that it disallows with a [`RobotsError`], and keeps
 /// calls its `Crawl-delay` apart. Clones share what was fetched.
@@ -119,7 +122,7 @@ where
                 .zip(uri.authority())
                 .filter(|_| uri.path() != "/robots.txt")
             {
-                let host = name::normalize(Some(scheme), authority.as_str());
+                let host = host_name::normalize(Some(scheme), authority.as_str());
                 let origin = format!("{}://{host}", scheme.to_ascii_lowercase());
                 let rules = layer
                     .cache

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     headers::Quota,
-    id::Unit,
+    headers::Unit,
     pace::{Time, call::amount},
 };
 

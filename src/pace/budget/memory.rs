@@ -11,7 +11,7 @@ use super::{
     reset::Reset,
 };
 use crate::{
-    id::{Id, Unit},
+    headers::{Id, Unit},
     pace::{Time, call::amount},
 };
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Charge, Context, credit::Credit, habits::Habits, refill::Refill, reset::Reset};
 use crate::{
     headers::Quota,
-    id::{Id, Unit},
+    headers::{Id, Unit},
     pace::{
         Call, QuotaView, Ticket, Time,
         call::{AverageCost, Mark},

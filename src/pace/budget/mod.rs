@@ -23,7 +23,7 @@ use super::{
     Answer, AnswerKind, Call, Denial, QuotaView, Reason, Rules, Ticket, Time, Wait, timing::Timing,
     wait::Claims,
 };
-use crate::{headers::Quota, id::Id};
+use crate::{headers::Id, headers::Quota};
 
 /// Past this, the quota that was stated longest ago is forgotten.
 const MAX_METERS: usize = 60;

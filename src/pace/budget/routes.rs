@@ -1,6 +1,6 @@
 //! Which route draws on which quotas.
 
-use crate::{id::Id, pace::Time};
+use crate::{headers::Id, pace::Time};
 
 /// Past this, the oldest of the routes that draw on the commonest quotas is forgotten.
 const MAX_ROUTES: usize = 256;

@@ -5,10 +5,10 @@ use std::{fmt, sync::Arc};
 use crate::{
     ConfigError, Policy, Priority, RateLimitLayer,
     gate::{Gate, Keeper},
-    layer::Shared,
-    name,
+    policy::host_name,
     policy::{self, Policies},
-    replay::Replay,
+    service::layer::Shared,
+    service::replay::Replay,
 };
 
 /// Sets up a [`RateLimitLayer`].
@@ -111,7 +111,7 @@ impl Builder {
     pub fn try_build(self) -> Result<RateLimitLayer, ConfigError> {
         let default_host = self
             .default_host
-            .map_or(Ok(name::UNNAMED.into()), |host| policy::pattern(&host))?;
+            .map_or(Ok(host_name::UNNAMED.into()), |host| policy::pattern(&host))?;
         if default_host.contains('*') {
             return Err(ConfigError::new(
                 "the default host must be one host, not a wildcard",

@@ -1,32 +1,25 @@
-//! One call from its first attempt to its last: what it costs, what its responses mean, and whether it goes again.
+//! One call from its first attempt to its last: which host its responses speak for, and whether it goes again.
 
-use std::{
-    borrow::Cow,
-    sync::{Arc, atomic::Ordering},
-    time::SystemTime,
-};
+use std::sync::{Arc, atomic::Ordering};
 
 use http::StatusCode;
 
+use super::reading;
 use crate::{
-    Cost, Error, MaxWait, Outcome, Policy, Priority, RateLimitLayer, Request, RequestView,
-    Response, ResponseView, Verdict,
+    Error, MaxWait, Outcome, RateLimitLayer, Request, RequestView, Response,
     gate::{Host, Place, Setback},
-    headers,
-    id::Id,
-    message::sealed::Target,
-    name,
-    pace::{Answer, AnswerKind, Call, History},
+    pace::{Answer, AnswerKind},
+    policy::{Target, host_name},
 };
 
 const DEFAULT_MAX_ATTEMPTS: u32 = 8;
 
 #[derive(Debug)]
-pub(crate) struct Attempts {
-    pub place: Place,
+pub(super) struct Attempts {
+    place: Place,
     sent: u32,
     /// Attempts left, the one in flight included.
-    left: u32,
+    attempts_left: u32,
     /// The request's URI names its host, so a last hop elsewhere is a redirect and not a base URI added beneath.
     is_absolute: bool,
 }
@@ -36,52 +29,30 @@ impl Attempts {
         let host = layer
             .shared
             .gate
-            .host_for(&host_name(request, &layer.shared.default_host), request)?;
+            .host_for(&reading::host(request, &layer.shared.default_host), request)?;
         let policy = &*host.policy;
-        let cost = request
-            .extension::<Cost>()
-            .or(layer.cost.as_deref())
-            .cloned();
-        let first_segment = || {
-            Id::of_bytes(
-                request
-                    .path()
-                    .as_bytes()
-                    .split(|byte| *byte == b'/')
-                    .find(|segment| !segment.is_empty())
-                    .unwrap_or(b""),
-            )
-        };
-        let call = Call {
-            route: policy
-                .route
-                .as_ref()
-                .and_then(|route| route(request))
-                .unwrap_or_else(first_segment),
-            bulk: *request.extension().unwrap_or(&layer.priority) == Priority::Bulk,
-            costs: cost
-                .or_else(|| policy.cost.as_ref()?(request))
-                .map(|cost| cost.0)
-                .unwrap_or_default(),
-            history: History::default(),
-        };
+        let call = reading::call(request, layer, policy);
         let max_wait = request
             .extension()
             .map(|MaxWait(max_wait)| *max_wait)
             .or(policy.max_wait);
-        let left = policy.max_attempts.unwrap_or(DEFAULT_MAX_ATTEMPTS);
+        let attempts_left = policy.max_attempts.unwrap_or(DEFAULT_MAX_ATTEMPTS);
         let is_absolute = !request.target.authority.is_empty();
         Ok(Attempts {
             place: Place::new(host, call, max_wait),
             sent: 0,
-            left,
+            attempts_left,
             is_absolute,
         })
     }
 
+    pub fn place(&mut self) -> &mut Place {
+        &mut self.place
+    }
+
     /// A copy of the request that is about to leave, if another attempt may follow.
     pub fn spare<R: Request>(&self, layer: &RateLimitLayer, request: &R) -> Option<R> {
-        (self.left > 1)
+        (self.attempts_left > 1)
             .then(|| request.copy(&layer.shared.replay))
             .flatten()
     }
@@ -99,10 +70,10 @@ impl Attempts {
             .and_then(|hop| self.other_host(layer, hop, spare));
         let host = other.as_ref().unwrap_or(&self.place.host);
         let mut answer = Answer {
-            is_last_attempt: self.left == 1,
+            is_last_attempt: self.attempts_left == 1,
             ..Answer::bare()
         };
-        read(&response.view(), &host.policy, &mut answer);
+        reading::answer(&response.view(), &host.policy, &mut answer);
         let setback = match &other {
             Some(other) => self.place.on_answer_from(other, &answer),
             None => self.place.on_answer(&answer),
@@ -113,7 +84,7 @@ impl Attempts {
                 |spare: &R| self.is_safe_to_resend(&spare.view(), response.last_hop(), answer.kind);
             if let Some(wait) = setback
                 .retry_in
-                .filter(|_| self.left > 1 && spare.is_none_or(is_safe))
+                .filter(|_| self.attempts_left > 1 && spare.is_none_or(is_safe))
             {
                 let host = &*self.place.host.name;
                 if spare.is_some_and(R::take_over) {
@@ -144,7 +115,7 @@ impl Attempts {
         hop: Target<'_>,
         spare: Option<&R>,
     ) -> Option<Arc<Host>> {
-        let name = name::normalize(hop.scheme, hop.authority);
+        let name = host_name::normalize(hop.scheme, hop.authority);
         if !self.is_absolute || name.is_empty() || *name == *self.place.host.name {
             return None;
         }
@@ -168,7 +139,7 @@ impl Attempts {
         let was_redirected = last_hop.is_some_and(|hop| match self.is_absolute {
             true => {
                 (hop.scheme, hop.path, hop.query) != (asked.scheme, asked.path, asked.query)
-                    || name::normalize(hop.scheme, hop.authority) != *self.place.host.name
+                    || host_name::normalize(hop.scheme, hop.authority) != *self.place.host.name
             }
             false => !hop.path.ends_with(asked.path) || hop.query != asked.query,
         });
@@ -179,7 +150,7 @@ impl Attempts {
 
     fn prepare_retry(&mut self, setback: Setback) {
         let is_unbounded = self.place.host.policy.max_attempts.is_none() && self.place.is_patient();
-        self.left -= u32::from(!(is_unbounded && setback.refusal.is_outage));
+        self.attempts_left -= u32::from(!(is_unbounded && setback.refusal.is_outage));
         self.place.back_off(setback.refusal.own_backoff);
     }
 
@@ -205,62 +176,6 @@ impl Attempts {
                 .iter()
                 .for_each(|keeper| keeper.on_hold());
         }
-    }
-}
-
-fn host_name<'a>(request: &RequestView<'a>, default: &'a str) -> Cow<'a, str> {
-    let Target {
-        scheme, authority, ..
-    } = request.target;
-    let from_header = || request.headers().get(http::header::HOST)?.to_str().ok();
-    let name = match authority {
-        "" => name::from_typed(from_header().unwrap_or("")),
-        authority => name::normalize(scheme, authority),
-    };
-    if name.is_empty() {
-        Cow::Borrowed(default)
-    } else {
-        name
-    }
-}
-
-fn read(response: &ResponseView<'_>, policy: &Policy, answer: &mut Answer) {
-    let status = response.status;
-    let signals = &mut answer.signals;
-    headers::parse_into(signals, status, response.headers, SystemTime::now);
-    let verdict = policy
-        .classify
-        .as_ref()
-        .and_then(|classify| classify(response));
-    answer.kind = match verdict.or_else(|| response.extension().copied()) {
-        Some(Verdict::Refused) => AnswerKind::Refused,
-        Some(Verdict::RefusedFor(wait)) => {
-            signals.retry_after = signals
-                .retry_after
-                .filter(|stated| !stated.is_zero())
-                .or(Some(wait));
-            AnswerKind::Refused
-        }
-        Some(Verdict::Unavailable) => AnswerKind::Unavailable,
-        None if signals.is_refusal() => {
-            let names_empty_bucket = signals
-                .quotas()
-                .iter()
-                .any(|quota| quota.is_empty() && quota.bucket.is_some());
-            match status {
-                StatusCode::SERVICE_UNAVAILABLE => AnswerKind::Unavailable,
-                StatusCode::FORBIDDEN if names_empty_bucket && signals.retry_after.is_none() => {
-                    AnswerKind::BucketEmpty
-                }
-                _ => AnswerKind::Refused,
-            }
-        }
-        _ if status.is_server_error() => AnswerKind::ServerError,
-        _ if status.is_success() => AnswerKind::Success,
-        _ => AnswerKind::Other,
-    };
-    if answer.kind.is_refusal() {
-        answer.jitter = fastrand::f64();
     }
 }
 

@@ -1,10 +1,28 @@
-//! The service.
+//! What users put into a stack: the layer, its service, and the future that takes a call through its attempts.
+
+mod attempts;
+mod builder;
+mod future;
+mod layer;
+pub(crate) mod message;
+#[cfg(feature = "reqwest-middleware")]
+mod middleware;
+mod outcome;
+mod reading;
+mod replay;
 
 use std::task::{Context, Poll};
 
 use tower_service::Service;
 
-use crate::{BoxError, Cost, Priority, RateLimitLayer, Request, Response, ResponseFuture};
+pub use self::{
+    builder::Builder,
+    future::ResponseFuture,
+    layer::RateLimitLayer,
+    message::{Request, Response},
+    outcome::Outcome,
+};
+use crate::{BoxError, Cost, Priority};
 
 /// A service that paces the calls of an inner one. Made by [`RateLimitLayer`].
 ///

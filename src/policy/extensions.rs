@@ -1,8 +1,8 @@
-//! What a caller attaches to a request, and what the layer attaches to a response.
+//! What a caller attaches to a request, and the verdict that a policy gives on a response.
 
 use std::time::Duration;
 
-use crate::{id::Unit, pace::Costs};
+use crate::{headers::Unit, pace::Costs};
 
 /// A request extension that says whether anyone is waiting for the call.
 ///
@@ -81,35 +81,4 @@ pub enum Verdict {
     RefusedFor(Duration),
     /// The call may have been carried out: hold the host and retry it if idempotent, as for a 503.
     Unavailable,
-}
-
-/// The extension on a response that was delayed, retried or refused. Other responses have none.
-///
-/// ```
-/// fn was_rate_limited(response: &http::Response<()>) -> bool {
-///     response.extensions().get::<tower_pace::Outcome>().is_some_and(|outcome| outcome.is_rate_limited())
-/// }
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Outcome {
-    pub(crate) attempts: u32,
-    pub(crate) waited: Duration,
-    pub(crate) rate_limited: bool,
-}
-
-impl Outcome {
-    /// How many times the request was sent.
-    pub fn attempts(&self) -> u32 {
-        self.attempts
-    }
-
-    /// The time spent waiting in the layer, over all attempts.
-    pub fn waited(&self) -> Duration {
-        self.waited
-    }
-
-    /// Whether this response is itself a refusal, which the layer will not retry.
-    pub fn is_rate_limited(&self) -> bool {
-        self.rate_limited
-    }
 }

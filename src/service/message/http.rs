@@ -4,11 +4,9 @@ use std::any::Any;
 
 use http::{Extensions, Uri};
 
-use super::{
-    RequestView, ResponseView,
-    sealed::{self, Target},
-};
-use crate::{body::Recorded, replay::Replay};
+use super::sealed;
+use crate::{RequestView, ResponseView, policy::Target};
+use crate::{body::Recorded, service::replay::Replay};
 
 fn target(uri: &Uri) -> Target<'_> {
     let authority = uri.authority().map_or("", |authority| authority.as_str());

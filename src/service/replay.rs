@@ -2,18 +2,14 @@
 //!
 //! `Clone` is not trusted: some bodies clone into a handle on one shared stream, which the first attempt drains.
 
-use std::{
-    any::Any,
-    fmt,
-    pin::Pin,
-    task::{Context, Poll, Waker},
-};
+use std::{any::Any, fmt};
 
 use bytes::Bytes;
-use http_body::Body;
 use http_body_util::{Empty, Full};
 
 use crate::body::Recorded;
+#[cfg(feature = "reqwest")]
+use crate::policy::bytes_of;
 
 type Copier<B> = Box<dyn Fn(&B) -> Option<B> + Send + Sync>;
 
@@ -71,24 +67,4 @@ fn copied<B: 'static, Known: 'static>(
     (&mut copy as &mut dyn Any)
         .downcast_mut::<Option<B>>()?
         .take()
-}
-
-/// The contents of a body that is whole in memory.
-pub(crate) fn bytes_of(body: &dyn Any) -> Option<Bytes> {
-    if let Some(full) = body.downcast_ref::<Full<Bytes>>() {
-        return match Pin::new(&mut full.clone()).poll_frame(&mut Context::from_waker(Waker::noop()))
-        {
-            Poll::Ready(Some(Ok(frame))) => frame.into_data().ok(),
-            _ => Some(Bytes::new()),
-        };
-    }
-    let slice = body
-        .downcast_ref()
-        .map(String::as_bytes)
-        .or_else(|| body.downcast_ref().map(Vec::<u8>::as_slice));
-    #[cfg(feature = "reqwest")]
-    let slice = slice.or_else(|| body.downcast_ref::<reqwest::Body>()?.as_bytes());
-    slice
-        .map(Bytes::copy_from_slice)
-        .or_else(|| body.downcast_ref().cloned())
 }

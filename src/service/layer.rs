@@ -7,7 +7,10 @@ use std::{
 
 use tower_layer::Layer;
 
-use crate::{Builder, Cost, HostStatus, Priority, RateLimit, gate::Gate, name, replay::Replay};
+use crate::{
+    Builder, Cost, HostStatus, Priority, RateLimit, gate::Gate, policy::host_name,
+    service::replay::Replay,
+};
 
 /// Paces a client's calls to each host's rate limit, and retries those that are refused.
 ///
@@ -73,7 +76,7 @@ impl RateLimitLayer {
     ///
     /// `host` is a name, with a port if that is not the default, or a URL.
     pub fn reset(&self, host: &str) {
-        self.shared.gate.reset(&name::from_typed(host));
+        self.shared.gate.reset(&host_name::from_typed(host));
     }
 
     /// A host's quotas, hold, pace, queue and totals. `None` if it has not been called.
@@ -85,7 +88,7 @@ impl RateLimitLayer {
     /// }
     /// ```
     pub fn status(&self, host: &str) -> Option<HostStatus> {
-        self.shared.gate.status(&name::from_typed(host))
+        self.shared.gate.status(&host_name::from_typed(host))
     }
 
     /// The status of every known host, in order of name.

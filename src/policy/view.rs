@@ -1,10 +1,26 @@
 //! What a policy's functions see of a request or response, whichever client it belongs to.
 
-use std::{any::Any, fmt};
+use std::{
+    any::Any,
+    fmt,
+    pin::Pin,
+    task::{Context, Poll, Waker},
+};
 
+use bytes::Bytes;
 use http::{Extensions, HeaderMap, Method, StatusCode};
+use http_body::Body;
+use http_body_util::Full;
 
-use super::sealed::Target;
+/// Where a request goes.
+#[derive(Clone, Copy, Debug)]
+pub struct Target<'a> {
+    pub scheme: Option<&'a str>,
+    /// Empty in a relative URI.
+    pub authority: &'a str,
+    pub path: &'a str,
+    pub query: Option<&'a str>,
+}
 
 /// A request as [`Policy`](crate::Policy) functions see it.
 #[derive(Clone, Copy)]
@@ -43,8 +59,8 @@ impl<'a> RequestView<'a> {
     }
 
     /// The body, if it is a `String`, `Vec<u8>`, `Bytes`, `Full<Bytes>` or a reqwest body that is not a stream.
-    pub fn body(&self) -> Option<bytes::Bytes> {
-        crate::replay::bytes_of(self.body?)
+    pub fn body(&self) -> Option<Bytes> {
+        bytes_of(self.body?)
     }
 
     pub(crate) fn is_idempotent(&self) -> bool {
@@ -92,4 +108,24 @@ impl fmt::Debug for ResponseView<'_> {
             .field("status", &self.status)
             .finish_non_exhaustive()
     }
+}
+
+/// The contents of a body that is whole in memory.
+pub(crate) fn bytes_of(body: &dyn Any) -> Option<Bytes> {
+    if let Some(full) = body.downcast_ref::<Full<Bytes>>() {
+        return match Pin::new(&mut full.clone()).poll_frame(&mut Context::from_waker(Waker::noop()))
+        {
+            Poll::Ready(Some(Ok(frame))) => frame.into_data().ok(),
+            _ => Some(Bytes::new()),
+        };
+    }
+    let slice = body
+        .downcast_ref()
+        .map(String::as_bytes)
+        .or_else(|| body.downcast_ref().map(Vec::<u8>::as_slice));
+    #[cfg(feature = "reqwest")]
+    let slice = slice.or_else(|| body.downcast_ref::<reqwest::Body>()?.as_bytes());
+    slice
+        .map(Bytes::copy_from_slice)
+        .or_else(|| body.downcast_ref().cloned())
 }

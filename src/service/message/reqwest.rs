@@ -5,11 +5,9 @@ use std::any::Any;
 use http::Extensions;
 use reqwest::Url;
 
-use super::{
-    RequestView, ResponseView,
-    sealed::{self, Target},
-};
-use crate::replay::Replay;
+use super::sealed;
+use crate::service::replay::Replay;
+use crate::{RequestView, ResponseView, policy::Target};
 
 /// The host that reqwest gives a response that was converted from an `http::Response`.
 const NO_URL: &str = "no.url.provided.local";

@@ -3,9 +3,6 @@
 mod http;
 #[cfg(feature = "reqwest")]
 mod reqwest;
-mod view;
-
-pub use self::view::{RequestView, ResponseView};
 
 /// A request that the layer can pace: `http::Request<B>` with any `'static` body, or with the `reqwest`
 /// feature, `reqwest::Request`. This trait is sealed.
@@ -16,18 +13,7 @@ pub trait Request: sealed::Request {}
 pub trait Response: sealed::Response {}
 
 pub(crate) mod sealed {
-    use super::{RequestView, ResponseView};
-    use crate::replay::Replay;
-
-    /// Where a request goes.
-    #[derive(Clone, Copy, Debug)]
-    pub struct Target<'a> {
-        pub scheme: Option<&'a str>,
-        /// Empty in a relative URI.
-        pub authority: &'a str,
-        pub path: &'a str,
-        pub query: Option<&'a str>,
-    }
+    use crate::{RequestView, ResponseView, policy::Target, service::replay::Replay};
 
     pub trait Request: Sized {
         fn view(&self) -> RequestView<'_>;

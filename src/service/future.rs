@@ -1,0 +1,174 @@
+//! The loop that takes one call through its attempts. The service and the reqwest middleware both run it.
+
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use pin_project_lite::pin_project;
+use tower_service::Service;
+
+use super::attempts::Attempts;
+use crate::{BoxError, Error, RateLimitLayer, Request, Response};
+
+pin_project! {
+    /// The future of a [`RateLimit`](crate::RateLimit) call. All waiting happens here, from its first poll on.
+    ///
+    /// `S` is the inner service, `R` the request, `F` the inner service's future and `T` its response.
+    #[must_use = "a call does nothing until it is polled"]
+    pub struct ResponseFuture<S, R, F, T> {
+        #[pin]
+        stage: Stage<R, F, T>,
+        service: S,
+        layer: RateLimitLayer,
+        // Made at the first poll, and dropped at the last so that a finished future keeps no place at its host.
+        attempts: Option<Attempts>,
+    }
+}
+
+pin_project! {
+    #[project = StageRef]
+    #[project_replace = StageOwned]
+    enum Stage<R, F, T> {
+        // The call waits for its turn, and then for the inner service to be ready.
+        Waiting { request: R },
+        // `spare` is a copy of the request for the next attempt.
+        InFlight { #[pin] response: F, spare: Option<R> },
+        // The call ends in a refusal, which a shared store must hear of before the caller does.
+        Recording { response: T },
+        Finished,
+    }
+}
+
+/// Who failed a call.
+pub(super) enum Failed<E> {
+    Layer(Error),
+    Inner(E),
+}
+
+impl<S, R, F, T> ResponseFuture<S, R, F, T> {
+    pub(super) fn new(layer: RateLimitLayer, service: S, request: R) -> Self {
+        ResponseFuture {
+            stage: Stage::Waiting { request },
+            service,
+            layer,
+            attempts: None,
+        }
+    }
+
+    /// For a caller that has read the request itself, because its extensions are kept apart from it.
+    #[cfg(feature = "reqwest-middleware")]
+    pub(super) fn with_attempts(self, attempts: Attempts) -> Self {
+        ResponseFuture {
+            attempts: Some(attempts),
+            ..self
+        }
+    }
+}
+
+impl<S, R, F, T, E> ResponseFuture<S, R, F, T>
+where
+    S: Service<R, Future = F, Error = E> + Clone,
+    F: Future<Output = Result<T, E>>,
+    R: Request,
+    T: Response,
+{
+    pub(super) fn poll_call(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<T, Failed<E>>> {
+        let result = ready!(self.as_mut().poll_attempts(cx));
+        let mut this = self.project();
+        *this.attempts = None;
+        this.stage.set(Stage::Finished);
+        Poll::Ready(result)
+    }
+
+    fn poll_attempts(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T, Failed<E>>> {
+        let mut this = self.project();
+        let attempts = match (this.attempts, &*this.stage) {
+            (Some(attempts), _) => attempts,
+            (none, Stage::Waiting { request }) => {
+                none.insert(Attempts::new(this.layer, &request.view()).map_err(Failed::Layer)?)
+            }
+            (None, _) => panic!("ResponseFuture was polled after it finished"),
+        };
+        loop {
+            match this.stage.as_mut().project() {
+                StageRef::Waiting { .. } => {
+                    ready!(attempts.place().poll_turn(cx)).map_err(Failed::Layer)?;
+                    if this
+                        .service
+                        .poll_ready(cx)
+                        .map_err(Failed::Inner)?
+                        .is_pending()
+                    {
+                        attempts.place().on_delay();
+                        return Poll::Pending;
+                    }
+                    if !attempts.place().depart() {
+                        // A ready service may hold a permit that other hosts need. Its clone does not.
+                        *this.service = this.service.clone();
+                    } else if let StageOwned::Waiting { request } = this.stage.as_mut().take() {
+                        let spare = attempts.spare(this.layer, &request);
+                        let response = this.service.call(request);
+                        this.stage.set(Stage::InFlight { response, spare });
+                    }
+                }
+                StageRef::InFlight { response, spare } => {
+                    let mut response = ready!(response.poll(cx)).map_err(Failed::Inner)?;
+                    let goes_again =
+                        attempts.on_response(this.layer, &mut response, spare.as_ref());
+                    let next = match spare.take_if(|_| goes_again) {
+                        Some(request) => Stage::Waiting { request },
+                        None if attempts.place().poll_recorded(cx).is_ready() => {
+                            return Poll::Ready(Ok(response));
+                        }
+                        None => Stage::Recording { response },
+                    };
+                    this.stage.set(next);
+                }
+                StageRef::Recording { .. } => {
+                    ready!(attempts.place().poll_recorded(cx));
+                    if let StageOwned::Recording { response } = this.stage.as_mut().take() {
+                        return Poll::Ready(Ok(response));
+                    }
+                }
+                StageRef::Finished => {
+                    panic!("ResponseFuture was polled after its inner service panicked")
+                }
+            }
+        }
+    }
+}
+
+impl<R, F, T> Stage<R, F, T> {
+    fn take(self: Pin<&mut Self>) -> StageOwned<R, F, T> {
+        self.project_replace(Stage::Finished)
+    }
+}
+
+impl<S, R, F, T, E> Future for ResponseFuture<S, R, F, T>
+where
+    S: Service<R, Future = F, Error = E> + Clone,
+    F: Future<Output = Result<T, E>>,
+    R: Request,
+    T: Response,
+    E: Into<BoxError>,
+{
+    type Output = Result<T, BoxError>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.poll_call(cx).map_err(|failed| match failed {
+            Failed::Layer(error) => error.into(),
+            Failed::Inner(error) => error.into(),
+        })
+    }
+}
+
+impl<S, R, F, T> fmt::Debug for ResponseFuture<S, R, F, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

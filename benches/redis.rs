@@ -80,7 +80,7 @@ async fn alone(redis: &Redis) {
         "alone, with pauses: {:.2} round trips a call",
         (redis.swaps() - swaps) as f64 / 200.0
     );
-    let size = redis.ask::<u64>("HSTRLEN tower-pace:{api.example.com} state");
+    let size = redis.ask::<u64>("HSTRLEN tower-pace:{api.example.com} facts");
     println!("stored state: {size} bytes");
 }
 

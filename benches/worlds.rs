@@ -12,11 +12,11 @@ mod sim;
 
 use std::{num::ParseIntError, ops::Range};
 
-use sim::worlds::{Comparison, Totals};
+use sim::worlds::{Comparison, Rivals, Totals};
 
 /// No rule was tuned on these.
 const PUBLISHED_SEEDS: Range<u64> = 1_000_000..1_004_000;
-const WORST_LISTED: usize = 15;
+const WORST_LISTED: usize = 10;
 
 fn main() -> Result<(), ParseIntError> {
     let argument = std::env::args()
@@ -36,9 +36,9 @@ fn main() -> Result<(), ParseIntError> {
 fn report(seeds: Range<u64>) {
     let mut all = Comparison::of_all(seeds);
     println!(
-        "| Worlds | Count | Harmed | Worst harm | Calls | Lost | Refused | Refused without the layer |"
+        "| Worlds | Count | Harmed | Worst harm | Harmed, rivals together | Worst harm | Calls | Lost | Refused | Refused without the layer |"
     );
-    println!("|-|-:|-:|-:|-:|-:|-:|-:|");
+    println!("|-|-:|-:|-:|-:|-:|-:|-:|-:|-:|");
     print_row(
         "One quota or none",
         Totals::of(all.iter().filter(|one| one.world.is_simple())),
@@ -49,12 +49,12 @@ fn report(seeds: Range<u64>) {
     );
     print_row("All", Totals::of(&all));
 
-    all.retain(|one| one.harm() > 0.0 || one.paced.lost > 0);
+    all.retain(|one| one.harm(Rivals::Apart) > 0.0 || one.paced.lost > 0);
     all.sort_by(|a, b| {
         b.paced
             .lost
             .cmp(&a.paced.lost)
-            .then(b.harm().total_cmp(&a.harm()))
+            .then(b.harm(Rivals::Apart).total_cmp(&a.harm(Rivals::Apart)))
     });
     for is_simple in [true, false] {
         println!();
@@ -63,7 +63,7 @@ fn report(seeds: Range<u64>) {
             .filter(|one| one.world.is_simple() == is_simple)
             .take(WORST_LISTED)
         {
-            let (world, harm, lost) = (&one.world, one.harm(), one.paced.lost);
+            let (world, harm, lost) = (&one.world, one.harm(Rivals::Apart), one.paced.lost);
             println!(
                 "seed {}: {:?}, harmed by {harm:.0} s, {lost} lost",
                 world.seed, world.sharing
@@ -73,17 +73,19 @@ fn report(seeds: Range<u64>) {
 }
 
 fn print_row(name: &str, totals: Totals) {
-    let Totals {
-        worlds,
-        harmed,
-        worst_harm,
-        calls,
-        lost,
-        ..
-    } = totals;
+    let harm = |count, worst: f64| {
+        format!(
+            "{count} ({:.2}%) | {worst:.0} s",
+            totals.percent_of_worlds(count)
+        )
+    };
     println!(
-        "| {name} | {worlds} | {harmed} ({:.2}%) | {worst_harm:.0} s | {calls} | {lost} | {:.2}% | {:.2}% |",
-        totals.harmed_percent(),
+        "| {name} | {} | {} | {} | {} | {} | {:.2}% | {:.2}% |",
+        totals.worlds,
+        harm(totals.harmed, totals.worst_harm),
+        harm(totals.harmed_together, totals.worst_harm_together),
+        totals.calls,
+        totals.lost,
         totals.percent_of_calls(totals.refused),
         totals.percent_of_calls(totals.refused_without),
     );
@@ -97,7 +99,7 @@ fn replay(seed: u64) {
         plain,
     } = &comparison;
     println!("{world:?}");
-    for (at, excess) in comparison.excess().enumerate() {
+    for (at, excess) in comparison.excess(Rivals::Apart).enumerate() {
         println!(
             "job {at}: {:.1?} s with the layer, {:.1?} s without; {excess:+.1} s against the time allowed",
             paced.jobs[at], plain.jobs[at]

@@ -27,17 +27,10 @@ pub struct Error {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Failure {
     Denied(Denial),
-    WaitTooLong {
-        needs: Option<Duration>,
-    },
-    QueueFull {
-        limit: usize,
-    },
-    TableFull {
-        limit: usize,
-    },
+    WaitTooLong { needs: Option<Duration> },
+    QueueFull { limit: usize },
+    TableFull { limit: usize },
     NameTooLong,
-    #[cfg(feature = "redis")]
     StoreUnavailable,
 }
 
@@ -144,7 +137,6 @@ impl fmt::Display for Error {
                 f,
                 "the host name that begins {host} is longer than DNS allows"
             ),
-            #[cfg(feature = "redis")]
             Failure::StoreUnavailable => {
                 write!(
                     f,

@@ -39,6 +39,17 @@
 //! | `robots` | `robots::RobotsLayer` |
 //! | `metrics` | Counters and gauges for the `metrics` crate |
 
+// The features' code is the only user of some of the core's steps.
+#![cfg_attr(
+    not(all(
+        feature = "file",
+        feature = "metrics",
+        feature = "redis",
+        feature = "robots"
+    )),
+    allow(dead_code, unused_imports)
+)]
+
 pub mod body;
 mod error;
 mod gate;

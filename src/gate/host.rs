@@ -6,10 +6,9 @@ use std::{
     time::Duration,
 };
 
-#[cfg(feature = "redis")]
-use super::replica::{Replica, Step};
 use super::{
-    Clock,
+    Clock, Reach, Sharing, Step,
+    lapse::{Holders, Watch},
     queue::{Now, Plan, Queue, Wakers},
 };
 use crate::{
@@ -38,8 +37,8 @@ pub(crate) struct Host {
 }
 
 #[derive(Debug)]
-pub(crate) struct Inner {
-    pub state: State,
+pub(super) struct Inner {
+    pub(super) state: State,
     pub(super) queue: Queue,
     /// When the queue needs a new plan, by the local clock.
     pub(super) next_plan: Time,
@@ -54,8 +53,8 @@ pub(crate) struct Inner {
     /// How far the rules' clock is ahead of the local one, in microseconds.
     pub(super) skew: i64,
     pub(super) totals: Totals,
-    #[cfg(feature = "redis")]
-    pub replica: Option<Box<Replica>>,
+    pub(super) holders: Holders,
+    pub(super) sharing: Option<Box<dyn Sharing>>,
 }
 
 /// This process's own figures.
@@ -68,7 +67,7 @@ pub(super) struct Totals {
 }
 
 impl Inner {
-    pub(super) fn new(now: Time) -> Inner {
+    fn new(now: Time) -> Inner {
         Inner {
             state: State::new(fastrand::u32(..)),
             queue: Queue::default(),
@@ -80,8 +79,8 @@ impl Inner {
             next_warning: Time::PAST,
             skew: 0,
             totals: Totals::default(),
-            #[cfg(feature = "redis")]
-            replica: None,
+            holders: Holders::default(),
+            sharing: None,
         }
     }
 }
@@ -90,7 +89,7 @@ impl Inner {
 pub(crate) struct Locked<'a> {
     pub host: &'a Arc<Host>,
     pub now: Now,
-    pub inner: MutexGuard<'a, Inner>,
+    pub(super) inner: MutexGuard<'a, Inner>,
     // Fields drop in order, so this comes after the guard.
     pub(super) wakes: WakeOnDrop,
 }
@@ -104,6 +103,25 @@ impl Drop for WakeOnDrop {
 }
 
 impl Host {
+    pub(super) fn new(
+        name: Arc<str>,
+        scope: Option<Scope>,
+        parent: Option<Arc<Host>>,
+        policy: Arc<Policy>,
+        clock: Clock,
+        metrics: Metrics,
+    ) -> Host {
+        Host {
+            name,
+            scope,
+            policy,
+            clock,
+            parent,
+            metrics,
+            inner: Mutex::new(Inner::new(clock.now())),
+        }
+    }
+
     pub fn lock(self: &Arc<Self>) -> Locked<'_> {
         // The clock is read first, to keep the lock short. Time still never runs backwards under it.
         let read = self.clock.now();
@@ -142,7 +160,6 @@ impl Host {
     }
 
     /// Whether its holds are the whole host's.
-    #[cfg(feature = "redis")]
     pub fn shares_holds(&self) -> bool {
         self.scope.is_none() || self.parent.is_some()
     }
@@ -163,35 +180,29 @@ impl Locked<'_> {
     }
 
     /// Whether a call was in flight, waiting or answered at or after `time`, by the local clock.
-    #[cfg(any(feature = "file", feature = "redis"))]
     pub fn has_changed_since(&self, time: Time) -> bool {
         self.inner.last_used >= time
             || self.inner.totals.in_flight > 0
             || self.inner.queue.len() > 0
     }
 
-    /// Whether a store admits calls, so that the state here is only a copy.
-    pub(super) fn is_following(&self) -> bool {
-        #[cfg(feature = "redis")]
-        return self
-            .inner
-            .replica
-            .as_ref()
-            .is_some_and(|replica| replica.is_following(&self.host.policy));
-        #[cfg(not(feature = "redis"))]
-        false
+    pub fn state(&self) -> &State {
+        &self.inner.state
     }
 
-    /// Whether the task that talks to the store has gone, with the runtime that it ran on.
-    pub(super) fn needs_driver(&self) -> bool {
-        #[cfg(feature = "redis")]
-        return self
-            .inner
-            .replica
-            .as_ref()
-            .is_some_and(|replica| !replica.is_driven());
-        #[cfg(not(feature = "redis"))]
-        false
+    pub fn state_mut(&mut self) -> &mut State {
+        &mut self.inner.state
+    }
+
+    /// `None` unless the host is shared through a store.
+    pub(super) fn reach(&self) -> Option<Reach> {
+        self.inner.sharing.as_ref().map(|sharing| sharing.reach())
+    }
+
+    /// Whether a store admits calls, so that the state here is only a copy.
+    pub(super) fn is_following(&self) -> bool {
+        self.reach()
+            .is_some_and(|reach| reach != Reach::Lost || self.host.policy.require_store)
     }
 
     /// Whether nothing keeps a new call waiting.
@@ -203,17 +214,32 @@ impl Locked<'_> {
     }
 
     #[inline]
-    pub(super) fn admit(&mut self, call: &Call) -> Ticket {
+    pub(super) fn admit(&mut self, call: &Call, order: u64, watch: Option<&Arc<Watch>>) -> Ticket {
         self.inner.totals.in_flight += 1;
-        self.inner
+        let ticket = self
+            .inner
             .state
-            .on_send(call, &self.host.policy.rules, self.now.time())
+            .on_send(call, &self.host.policy.rules, self.now.time());
+        if let Some(watch) = watch {
+            self.inner
+                .holders
+                .insert(order, ticket.clone(), watch.clone());
+        }
+        ticket
+    }
+
+    /// Frees the places of calls that are no longer polled. Returns whether there were any.
+    pub(super) fn free_lapsed_places(&mut self) -> bool {
+        let lapsed = self.inner.holders.take_lapsed(self.now.local);
+        for holder in &lapsed {
+            self.on_no_answer(&holder.ticket, holder.has_left);
+        }
+        !lapsed.is_empty()
     }
 
     /// Lets go whoever may, now that something has changed.
     pub fn dispatch(&mut self) {
-        #[cfg(feature = "redis")]
-        self.wake_replica();
+        self.tell_store();
         if self.is_following() {
             self.inner.next_plan = Time::NEVER;
         } else if self.inner.queue.len() > 0 {
@@ -237,7 +263,9 @@ impl Locked<'_> {
     pub(super) fn apply(&mut self, plan: Plan) -> Vec<Ticket> {
         let inner = &mut *self.inner;
         inner.totals.in_flight += plan.admitted();
-        inner.queue.apply(plan, &mut self.wakes.0)
+        inner
+            .queue
+            .apply(plan, &mut inner.holders, &mut self.wakes.0)
     }
 
     /// Sees to it that some waiter's timer fires in time for the next plan.
@@ -253,13 +281,12 @@ impl Locked<'_> {
         inner.timekeeper = slot.map(|slot| (slot, inner.next_plan));
         self.wakes
             .0
-            .extend(slot.map(|slot| inner.queue.waiter(slot).waker.clone()));
+            .extend(slot.map(|slot| inner.queue.waker(slot).clone()));
     }
 
     /// Returns whether an admitted call may leave now. If not, its ticket is given back.
     pub(super) fn on_departure(&mut self, ticket: &mut Ticket) -> bool {
         let now = self.now.time();
-        #[cfg(feature = "redis")]
         if ticket.is_timed() {
             self.record(|| Step::Departure {
                 ticket: ticket.clone(),
@@ -285,8 +312,7 @@ impl Locked<'_> {
         inner.last_used = self.now.local;
         inner
             .state
-            .on_no_answer(ticket, has_left, &self.host.policy.rules);
-        #[cfg(feature = "redis")]
+            .on_no_answer(ticket, has_left, &self.host.policy.rules, self.now.time());
         self.record(|| Step::NoAnswer {
             ticket: ticket.clone(),
             has_left,
@@ -306,7 +332,6 @@ impl Locked<'_> {
         let refusal = inner
             .state
             .on_answer(call, ticket, answer, &self.host.policy.rules, now);
-        #[cfg(feature = "redis")]
         self.record(|| Step::Answer {
             call: call.clone(),
             ticket: ticket.clone(),
@@ -314,6 +339,19 @@ impl Locked<'_> {
             at: now,
         });
         refusal.inspect(|_| self.on_refusal())
+    }
+
+    /// An answer to a call whose place had lapsed. It has been counted already, but a refusal still holds the host.
+    pub(super) fn on_late_answer(
+        &mut self,
+        call: &Call,
+        ticket: &mut Ticket,
+        answer: &Answer,
+    ) -> Option<Refusal> {
+        ticket.cancel();
+        self.inner.totals.in_flight += 1;
+        self.inner.totals.sent -= 1;
+        self.on_answer(call, ticket, answer)
     }
 
     /// An answer to a call that another host redirected here, beneath the layer.
@@ -330,7 +368,6 @@ impl Locked<'_> {
             self.inner
                 .state
                 .on_uninvited_answer(call, took, answer, &self.host.policy.rules, now);
-        #[cfg(feature = "redis")]
         self.record(|| Step::Uninvited {
             call: call.clone(),
             took,
@@ -352,9 +389,10 @@ impl Locked<'_> {
 
     /// Forgets all that was learned, and lets the queue go.
     pub(super) fn reset(&mut self) {
-        self.inner.state.reset();
-        #[cfg(feature = "redis")]
-        self.reset_replica();
+        self.inner.state.forget();
+        if let Some(sharing) = &mut self.inner.sharing {
+            sharing.on_reset();
+        }
         self.dispatch();
     }
 }

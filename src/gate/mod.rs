@@ -5,29 +5,25 @@
 
 mod clock;
 mod host;
+mod lapse;
 mod metrics;
 mod place;
 mod queue;
-#[cfg(feature = "redis")]
-pub(crate) mod replica;
+mod sharing;
 mod status;
 mod table;
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeMap, fmt, io, pin::Pin, sync::Arc};
 
 pub use self::status::{HostStatus, QuotaStatus};
+use self::table::Table;
 pub(crate) use self::{
     clock::Clock,
-    host::Host,
+    host::{Host, Locked},
     place::{Place, Setback},
+    queue::Plan,
+    sharing::{Reach, Sharing, Step},
 };
-use self::{host::Inner, table::Table};
-#[cfg(feature = "redis")]
-pub(crate) use self::{host::Locked, queue::Plan};
 use crate::{
     Error, HoldCovers, RequestView,
     error::Failure,
@@ -39,7 +35,7 @@ use crate::{
 /// What keeps hosts' state outside the process.
 pub(crate) trait Keeper: fmt::Debug + Send + Sync {
     /// The layer was built.
-    fn on_start(self: Arc<Self>, gate: &Arc<Gate>) -> std::io::Result<()>;
+    fn on_start(self: Arc<Self>, gate: &Arc<Gate>) -> io::Result<()>;
 
     /// The layer's last clone was dropped.
     fn on_stop(&self, _gate: &Gate) {}
@@ -60,7 +56,7 @@ pub(crate) trait Keeper: fmt::Debug + Send + Sync {
     fn flush(&self, gate: &Gate) -> Flush;
 }
 
-pub(crate) type Flush = std::pin::Pin<Box<dyn Future<Output = std::io::Result<()>> + Send>>;
+pub(crate) type Flush = Pin<Box<dyn Future<Output = io::Result<()>> + Send + Sync>>;
 
 #[derive(Debug)]
 pub(crate) struct Gate {
@@ -68,7 +64,7 @@ pub(crate) struct Gate {
     policies: Policies,
     clock: Clock,
     metrics: Registry,
-    pub keeper: Option<Arc<dyn Keeper>>,
+    keeper: Option<Arc<dyn Keeper>>,
 }
 
 impl Gate {
@@ -80,6 +76,10 @@ impl Gate {
             metrics: Registry::default(),
             keeper,
         }
+    }
+
+    pub fn keeper(&self) -> Option<&Arc<dyn Keeper>> {
+        self.keeper.as_ref()
     }
 
     /// The host with this name, or the scope of it that the request is in.
@@ -111,15 +111,16 @@ impl Gate {
         scope_of: Option<(Scope, Arc<Host>)>,
     ) -> Result<Arc<Host>, Error> {
         let (policy, (scope, whole)) = (self.policies.of(&name).clone(), scope_of.unzip());
-        let host = Arc::new(Host {
-            parent: whole.filter(|_| policy.hold_covers == HoldCovers::Host),
-            metrics: self.metrics.for_host(&name),
-            inner: Mutex::new(Inner::new(self.clock.now())),
-            clock: self.clock,
-            name: name.clone(),
+        let parent = whole.filter(|_| policy.hold_covers == HoldCovers::Host);
+        let metrics = self.metrics.for_host(&name);
+        let host = Arc::new(Host::new(
+            name.clone(),
             scope,
+            parent,
             policy,
-        });
+            self.clock,
+            metrics,
+        ));
         self.keeper.iter().for_each(|keeper| keeper.on_new(&host));
         let forget = |host: &Arc<Host>| self.keeper.iter().for_each(|keeper| keeper.on_evict(host));
         self.table
@@ -127,12 +128,10 @@ impl Gate {
             .map_err(|failure| Error::new(name, failure))
     }
 
-    #[cfg(feature = "file")]
     pub fn now(&self) -> crate::pace::Time {
         self.clock.now()
     }
 
-    #[cfg(any(feature = "file", feature = "redis"))]
     pub fn hosts(&self) -> Vec<Arc<Host>> {
         self.table.all()
     }

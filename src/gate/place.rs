@@ -3,13 +3,17 @@
 use std::{
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll, Waker, ready},
     time::Duration,
 };
 
 use tokio::time::Sleep;
 
-use super::{Host, host::Locked, queue::Decision};
+use super::{
+    Flush, Host, Locked, Reach,
+    lapse::{self, Watch},
+    queue::{Arrival, Decision},
+};
 use crate::{
     Error,
     error::Failure,
@@ -21,9 +25,8 @@ const LONG_WAIT: Duration = Duration::from_secs(60);
 const MIN_LOOK_IN: Duration = Duration::from_secs(1);
 const LOOK_IN_PER_WAITER: Duration = Duration::from_millis(1);
 
-#[derive(Debug)]
 pub(crate) struct Place {
-    pub host: Arc<Host>,
+    host: Arc<Host>,
     call: Call,
     order: Option<u64>,
     stage: Stage,
@@ -31,11 +34,12 @@ pub(crate) struct Place {
     ticket: Option<Ticket>,
     max_wait: Option<Duration>,
     /// Waits that have ended, and when the present one began.
-    pub waited: Duration,
+    waited: Duration,
     waiting_since: Option<Time>,
     timer: Option<Pin<Box<Sleep>>>,
-    #[cfg(feature = "redis")]
-    recording: Option<tokio::sync::oneshot::Receiver<std::io::Result<()>>>,
+    /// Set under `max_concurrency`, where a place can lapse.
+    watch: Option<Arc<Watch>>,
+    recording: Option<Flush>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -62,6 +66,7 @@ pub(crate) struct Setback {
 impl Place {
     pub fn new(host: Arc<Host>, call: Call, max_wait: Option<Duration>) -> Place {
         Place {
+            watch: host.policy.rules.max_concurrency.map(|_| Watch::new()),
             host,
             call,
             order: None,
@@ -71,9 +76,27 @@ impl Place {
             waited: Duration::ZERO,
             waiting_since: None,
             timer: None,
-            #[cfg(feature = "redis")]
             recording: None,
         }
+    }
+
+    pub fn host(&self) -> &Arc<Host> {
+        &self.host
+    }
+
+    /// The sum of the waits that have ended.
+    pub fn waited(&self) -> Duration {
+        self.waited
+    }
+
+    /// The call's future is being polled. Returns the waker that its parts must be polled with, if not the task's.
+    pub fn on_poll(&self, task: &Waker) -> Option<Waker> {
+        self.watch.as_ref().map(|watch| watch.on_poll(task))
+    }
+
+    /// The key of the call's place among those that can lapse, if it is one.
+    fn holder(&self) -> Option<u64> {
+        self.order.filter(|_| self.watch.is_some())
     }
 
     pub fn is_patient(&self) -> bool {
@@ -116,7 +139,9 @@ impl Place {
         host.inner.next_order += u64::from(is_new);
         self.stage = Stage::Outside;
         if host.may_skip_queue(&self.call).map_err(Failure::Denied)? {
-            let ticket = self.ticket.insert(host.admit(&self.call));
+            let ticket = self
+                .ticket
+                .insert(host.admit(&self.call, order, self.watch.as_ref()));
             self.waited += end_wait(&mut host, &mut self.waiting_since);
             self.stage = Stage::Admitted {
                 is_fresh: !ticket.is_spaced(),
@@ -129,10 +154,13 @@ impl Place {
             return Err(Failure::QueueFull { limit });
         }
         let deadline = *self.waiting_since.get_or_insert(host.now.local) + wait_left;
-        let slot = host
-            .inner
-            .queue
-            .push(self.call.clone(), order, deadline, cx.waker().clone());
+        let arrival = Arrival {
+            call: self.call.clone(),
+            order,
+            deadline,
+            watch: self.watch.clone(),
+        };
+        let slot = host.inner.queue.push(arrival, cx.waker().clone());
         // The newest arrival keeps time: it will wait the longest, and it is surely being polled.
         host.inner.timekeeper = Some((slot, Time::PAST));
         if host.inner.queue.needs_plan(slot) || host.is_following() {
@@ -151,8 +179,8 @@ impl Place {
     ) -> Result<Time, Failure> {
         let mut host = self.host.lock();
         let now = host.now.local;
-        if host.inner.queue.is_waiting(slot) && (host.inner.next_plan <= now || host.needs_driver())
-        {
+        let is_plan_overdue = host.inner.next_plan <= now || host.reach() == Some(Reach::Unknown);
+        if host.inner.queue.is_waiting(slot) && (host.free_lapsed_places() || is_plan_overdue) {
             // Whoever finds the plan overdue is being polled, which the timekeeper may not be.
             host.inner.timekeeper = Some((slot, Time::PAST));
             host.dispatch();
@@ -160,9 +188,11 @@ impl Place {
         if !host.inner.queue.is_waiting(slot) {
             let decision = leave_queue(&mut host, slot);
             self.waited += end_wait(&mut host, &mut self.waiting_since);
-            (self.stage, self.timer) = (Stage::Outside, None);
+            self.stage = Stage::Outside;
+            self.timer = None;
             if let Some(ticket) = decision.transpose()? {
-                (self.stage, self.ticket) = (Stage::Admitted { is_fresh: false }, Some(ticket));
+                self.stage = Stage::Admitted { is_fresh: false };
+                self.ticket = Some(ticket);
             }
             return Ok(now);
         }
@@ -171,7 +201,7 @@ impl Place {
             .waiting_since
             .map_or(Duration::ZERO, |since| now - since);
         let inner = &mut *host.inner;
-        inner.queue.waiter(slot).waker.clone_from(cx.waker());
+        inner.queue.waker(slot).clone_from(cx.waker());
         // Looks grow rarer with the wait and with the queue, so that a waiter costs the same however many there are.
         let spread =
             LOOK_IN_PER_WAITER.saturating_mul(inner.queue.len().try_into().unwrap_or(u32::MAX));
@@ -183,6 +213,9 @@ impl Place {
         {
             *set_for = inner.next_plan;
             wake_at = wake_at.min(inner.next_plan);
+            if !inner.holders.is_empty() {
+                wake_at = wake_at.min(now + lapse::ROUND);
+            }
         }
         let blocked = inner
             .queue
@@ -218,12 +251,21 @@ impl Place {
 
     /// Returns false if the call must wait for another turn, which it does in its old place.
     pub fn depart(&mut self) -> bool {
+        let holder = self.holder();
         let (Stage::Admitted { is_fresh }, Some(ticket)) = (self.stage, &mut self.ticket) else {
             return false;
         };
-        if !is_fresh && !self.host.lock().on_departure(ticket) {
-            self.stage = Stage::Outside;
-            return false;
+        if !is_fresh || holder.is_some() {
+            let mut host = self.host.lock();
+            let has_place = holder.is_none_or(|order| host.inner.holders.contains(order));
+            if !(has_place && (is_fresh || host.on_departure(ticket))) {
+                release(&mut host, holder);
+                self.stage = Stage::Outside;
+                return false;
+            }
+            if let Some(order) = holder {
+                host.inner.holders.on_departure(order, ticket);
+            }
         }
         self.host.metrics.on_sent();
         self.stage = Stage::InFlight;
@@ -232,9 +274,13 @@ impl Place {
 
     /// `None` unless the answer is a refusal.
     pub fn on_answer(&mut self, answer: &Answer) -> Option<Setback> {
-        let ticket = self.ticket.as_ref()?;
+        let holder = self.holder();
+        let ticket = self.ticket.as_mut()?;
         let mut host = self.host.lock();
-        let refusal = host.on_answer(&self.call, ticket, answer);
+        let refusal = match release(&mut host, holder) {
+            true => host.on_answer(&self.call, ticket, answer),
+            false => host.on_late_answer(&self.call, ticket, answer),
+        };
         self.stage = Stage::Outside;
         host.dispatch();
         let refusal = refusal?;
@@ -248,7 +294,7 @@ impl Place {
     /// The call was redirected beneath the layer, and `other` gave the answer.
     pub fn on_answer_from(&mut self, other: &Arc<Host>, answer: &Answer) -> Option<Setback> {
         let ticket = self.ticket.as_ref()?;
-        let took = self.host.lock().now.time() - ticket.left;
+        let took = self.host.lock().now.time() - ticket.departed();
         self.on_answer(&Answer::bare());
         let mut other = other.lock();
         let mut refusal = other.on_redirected_answer(&self.call, took, answer);
@@ -274,15 +320,13 @@ impl Place {
 
     /// Makes [`poll_recorded`](Place::poll_recorded) wait until a shared store has heard of the refusal, since a
     /// worker may exit as soon as it has its response.
-    #[cfg(feature = "redis")]
     pub fn record_refusal(&mut self) {
         self.recording = self.host.lock().flush();
     }
 
-    pub fn poll_recorded(&mut self, _cx: &mut Context<'_>) -> Poll<()> {
-        #[cfg(feature = "redis")]
+    pub fn poll_recorded(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if let Some(recording) = &mut self.recording {
-            let _stored_or_not = ready!(Pin::new(recording).poll(_cx));
+            let _stored_or_not = ready!(recording.as_mut().poll(cx));
             self.recording = None;
         }
         Poll::Ready(())
@@ -292,9 +336,15 @@ impl Place {
     pub fn back_off(&mut self, wait: Duration) {
         if !wait.is_zero() {
             let now = self.host.clock.now();
-            (self.stage, self.waiting_since) = (Stage::BackingOff(now + wait), Some(now));
+            self.stage = Stage::BackingOff(now + wait);
+            self.waiting_since = Some(now);
         }
     }
+}
+
+/// Ends the watch on a call's place. Returns false if the place has lapsed, and so is free already.
+fn release(host: &mut Locked<'_>, holder: Option<u64>) -> bool {
+    holder.is_none_or(|order| host.inner.holders.remove(order))
 }
 
 fn leave_queue(host: &mut Locked<'_>, slot: usize) -> Option<Decision> {
@@ -326,15 +376,16 @@ impl Drop for Place {
             return;
         }
         let mut host = self.host.lock();
-        match (self.stage, &self.ticket) {
-            (Stage::Queued(slot), _) => {
-                if let Some(Ok(ticket)) = leave_queue(&mut host, slot) {
-                    host.on_no_answer(&ticket, false);
-                }
+        let has_place = release(&mut host, self.holder());
+        let ticket = match self.stage {
+            Stage::Queued(slot) => {
                 end_wait(&mut host, &mut self.waiting_since);
+                leave_queue(&mut host, slot).and_then(Result::ok)
             }
-            (stage, Some(ticket)) => host.on_no_answer(ticket, matches!(stage, Stage::InFlight)),
-            (_, None) => {}
+            _ => self.ticket.take(),
+        };
+        if let Some(ticket) = ticket.filter(|_| has_place) {
+            host.on_no_answer(&ticket, matches!(self.stage, Stage::InFlight));
         }
         host.dispatch();
     }

@@ -53,11 +53,11 @@ impl HostStatus {
                     }
                 }));
             status.held_for = status.held_for.max(locked.held_until() - locked.now.local);
-            status.gap = status.gap.max(state.gap(rules));
+            status.gap = status.gap.max(state.gap(rules, locked.now.time()));
             status.concurrency_cap = status
                 .concurrency_cap
                 .into_iter()
-                .chain(state.concurrency_cap(rules))
+                .chain(state.concurrency_cap(rules, locked.now.time()))
                 .min();
             status.given_up |= state.gave_up(rules);
             status.queued += locked.inner.queue.len();

@@ -87,6 +87,9 @@ pub(super) const MARKERS: &[&str] = &["ratelimit", "rate-limit", "rate_limit", "
 /// `Retry-After` in milliseconds, which beats the standard header when positive.
 pub(super) const RETRY_AFTER_MS: &[&str] = &["retry-after-ms", "x-ms-retry-after-ms"];
 
+/// Headers whose value is calls a second, and may be a fraction.
+pub(super) const RATES: &[&str] = &["x-amzn-ratelimit-limit"];
+
 /// How the long names of common standard headers begin. They need not be searched.
 pub(super) const STANDARD: [&[u8; 8]; 6] = [
     b"content-",

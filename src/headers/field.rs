@@ -13,6 +13,9 @@ use super::{
 use crate::headers::{Id, Unit};
 
 pub(super) fn read(name: &Name, value: &HeaderValue, drafts: &mut Drafts) {
+    if name.is_rate {
+        return read_rate(name, value, drafts);
+    }
     // Nearly every value is one whole number.
     if let Some((field, number)) = name
         .field
@@ -49,6 +52,24 @@ pub(super) fn read(name: &Name, value: &HeaderValue, drafts: &mut Drafts) {
             }
         }
         _ => value::split(text, b',').for_each(|member| read_member(name, member, drafts)),
+    }
+}
+
+/// A rate becomes a whole number of calls and the time that they take: `2.5` is 2 in 0.8 s, and `0.5` is 1 in 2 s.
+fn read_rate(name: &Name, value: &HeaderValue, drafts: &mut Drafts) {
+    let Some(rate) = super::text(value)
+        .and_then(value::number)
+        .filter(|rate| *rate > 0.0)
+    else {
+        return;
+    };
+    let calls = rate.floor().max(1.0);
+    if let (Ok(window), Some(draft)) = (
+        Duration::try_from_secs_f64(calls / rate),
+        drafts.next_without(name, Field::Limit),
+    ) {
+        draft.limit = Some(calls as i64);
+        draft.window = Some(window);
     }
 }
 

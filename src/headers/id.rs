@@ -6,15 +6,19 @@ use arrayvec::ArrayString;
 ///
 /// It is the same in every process and release (FNV-1a), because stores keep it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[cfg_attr(
-    any(feature = "file", feature = "redis"),
-    derive(serde::Serialize, serde::Deserialize)
-)]
 pub(crate) struct Id(u32);
 
 impl Id {
     pub(crate) const EMPTY: Id = Id(0x811c_9dc5);
     const PRIME: u32 = 0x0100_0193;
+
+    pub(crate) const fn from_number(number: u32) -> Id {
+        Id(number)
+    }
+
+    pub(crate) const fn as_number(self) -> u32 {
+        self.0
+    }
 
     pub(crate) const fn of(name: &str) -> Id {
         Id::EMPTY.and(name)
@@ -51,7 +55,6 @@ impl Id {
 
 /// What a quota counts, in one spelling: lower case, words joined by `-`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Unit {
     id: Id,
     /// Empty for requests, so that the usual unit is a constant.
@@ -69,6 +72,14 @@ impl Unit {
 
     pub(crate) fn new(name: &str) -> Unit {
         Unit::from_words(name.split(['-', '_', ' ']).filter(|word| !word.is_empty()))
+    }
+
+    /// A unit as a store has it. The name may have been cut, so the id comes beside it.
+    pub(crate) fn stored(id: Id, name: &str) -> Unit {
+        Unit {
+            id,
+            ..Unit::new(name)
+        }
     }
 
     pub(crate) fn from_words<'a>(words: impl IntoIterator<Item = &'a str>) -> Unit {

@@ -21,6 +21,8 @@ pub(super) struct Name {
     /// `None` if the name leaves it to the value, as `RateLimit` does.
     pub field: Option<Field>,
     pub milliseconds: bool,
+    /// The value is calls a second.
+    pub is_rate: bool,
 }
 
 /// A quick test that passes every name that [`read`] accepts.
@@ -118,7 +120,8 @@ fn read(name: &str) -> Option<Name> {
         }
     }
     split(tail).for_each(|word| words.push(word));
-    words.finish()
+    let is_rate = dialects::RATES.contains(&name);
+    words.finish().map(|meaning| Name { is_rate, ..meaning })
 }
 
 /// Reads a parameter's name, such as `remaining` or `user-hour-lim`.
@@ -224,6 +227,7 @@ impl<'a> Words<'a> {
             window: self.window,
             field: self.field,
             milliseconds: self.milliseconds,
+            is_rate: false,
         })
     }
 }

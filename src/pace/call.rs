@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
+use http::StatusCode;
 use smallvec::SmallVec;
 
-use super::{Time, budget::Charge};
-use crate::{
-    headers::Signals,
-    headers::{Id, Unit},
-};
+use super::{Time, quota::Charge};
+use crate::{headers::Id, headers::Signals};
 
 /// Counts and costs are cut to this, so that sums of them cannot overflow.
 pub(crate) const MAX_AMOUNT: u64 = 1 << 48;
@@ -22,13 +20,30 @@ pub(crate) type Costs = SmallVec<[(Id, u64); 2]>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Call {
+    /// Calls on one route draw on the same quotas.
     pub route: Id,
+    /// Calls to one endpoint cost the same, and are refused alike. A route has one or more.
+    pub endpoint: Id,
+    pub form: Form,
     pub bulk: bool,
     pub costs: Costs,
     pub history: History,
 }
 
+/// HEAD and conditional calls are often free, so their cost is learned apart from that of their endpoint's others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Form {
+    Plain,
+    Head,
+    Conditional,
+}
+
 impl Call {
+    /// Calls with the same key are taken to cost the same.
+    pub(super) fn cost_key(&self) -> Id {
+        self.endpoint.and_number(self.form as u64)
+    }
+
     pub(super) fn stated_cost(&self, unit: Id) -> Option<i64> {
         self.costs
             .iter()
@@ -41,38 +56,47 @@ impl Call {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct History {
     pub refusals: u32,
-    /// How many of them were its own fault and not the host's.
-    pub own: u32,
-    /// The host's next sequence number at the time of the first.
-    pub since: u64,
+    /// How many of the latest it met as a scout, in a row.
+    pub as_scout: u32,
+    /// The host has been shown to refuse this call for its own sake.
+    pub is_to_blame: bool,
+    /// The host's next sequence number at the time of the last.
+    pub last_seq: u64,
 }
 
 /// The recent average cost in one unit, for calls that state none.
 #[derive(Clone, Copy, Debug, Default)]
-#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
-pub(super) struct AverageCost(f64);
+pub(super) struct AverageCost {
+    average: f64,
+    /// It comes from costs that calls stated, which are better evidence than a falling count.
+    is_stated: bool,
+}
 
 impl AverageCost {
-    pub fn record(&mut self, cost: f64) {
-        self.0 = if self.0 == 0.0 {
-            cost
-        } else {
-            self.0 + (cost - self.0) / 8.0
-        };
-    }
-
-    /// A request counts as one unless it says otherwise. A guess never exceeds `limit`.
-    pub fn of(self, call: &Call, unit: Id, limit: i64) -> i64 {
-        call.stated_cost(unit)
-            .unwrap_or_else(|| self.guess(unit, limit))
-    }
-
-    pub fn guess(self, unit: Id, limit: i64) -> i64 {
-        if unit == Unit::REQUESTS.id() {
-            1
-        } else {
-            (self.0.round() as i64).min(limit).max(1)
+    pub fn record_stated(&mut self, cost: i64) {
+        if !self.is_stated {
+            *self = AverageCost {
+                average: 0.0,
+                is_stated: true,
+            };
         }
+        self.record(cost as f64);
+    }
+
+    pub fn record_inferred(&mut self, cost: f64) {
+        if !self.is_stated {
+            self.record(cost.max(0.0));
+        }
+    }
+
+    fn record(&mut self, cost: f64) {
+        let weight = if self.average == 0.0 { 1.0 } else { 1.0 / 8.0 };
+        self.average += (cost - self.average) * weight;
+    }
+
+    /// It never exceeds `limit`, so that no call is too large for a quota by a guess.
+    pub fn get(self, limit: i64) -> i64 {
+        (self.average.round() as i64).min(limit).max(1)
     }
 }
 
@@ -83,15 +107,19 @@ pub(crate) struct Ticket {
     /// Its place among all the host's attempts.
     pub(super) seq: u64,
     pub(super) route: Id,
+    pub(super) endpoint: Id,
+    pub(super) cost_key: Id,
     /// When it was admitted, and when it left.
-    pub(super) at: Time,
-    pub(crate) left: Time,
+    pub(super) admitted: Time,
+    pub(super) departed: Time,
     /// Calls in flight when it left, itself included.
     pub(super) level: u32,
+    /// It was admitted although a guess capped the calls in flight below that.
+    pub(super) is_over_cap: bool,
     /// The least time between the previous departure and this one.
     pub(super) gap: Duration,
     /// The last call to have left when this one was admitted.
-    pub(super) follows: u64,
+    pub(super) follows: Option<u64>,
     pub(super) charges: SmallVec<[Charge; 4]>,
     /// What it was charged under each written limit.
     pub(super) written: SmallVec<[i64; 2]>,
@@ -99,8 +127,7 @@ pub(crate) struct Ticket {
 
 /// A point in a host's traffic: a sequence number, and its time.
 #[derive(Clone, Copy, Debug, Default)]
-#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
-pub(super) struct Mark {
+pub(crate) struct Mark {
     pub seq: u64,
     pub at: Time,
 }
@@ -109,12 +136,20 @@ impl Ticket {
     pub(super) fn mark(&self) -> Mark {
         Mark {
             seq: self.seq,
-            at: self.at,
+            at: self.admitted,
         }
     }
 
+    pub fn departed(&self) -> Time {
+        self.departed
+    }
+
+    /// Makes every state treat this ticket as none of its own, once its place has been given up.
+    pub fn cancel(&mut self) {
+        self.generation = !self.generation;
+    }
+
     /// Whether the moment of its departure goes into the state.
-    #[cfg(feature = "redis")]
     pub fn is_timed(&self) -> bool {
         self.is_spaced() || !self.written.is_empty()
     }
@@ -129,6 +164,7 @@ impl Ticket {
 #[derive(Clone, Debug)]
 pub(crate) struct Answer {
     pub kind: AnswerKind,
+    pub status: StatusCode,
     pub signals: Signals,
     /// The call has no attempt left after this one.
     pub is_last_attempt: bool,
@@ -142,6 +178,7 @@ impl Answer {
     pub fn bare() -> Answer {
         Answer {
             kind: AnswerKind::Other,
+            status: StatusCode::FOUND,
             signals: Signals::default(),
             is_last_attempt: false,
             jitter: 0.0,
@@ -164,6 +201,11 @@ pub(crate) enum AnswerKind {
 }
 
 impl AnswerKind {
+    /// Whether the host says that we call too much, as opposed to being down.
+    pub fn is_over_limit(self) -> bool {
+        matches!(self, AnswerKind::Refused | AnswerKind::BucketEmpty)
+    }
+
     pub fn is_refusal(self) -> bool {
         matches!(
             self,

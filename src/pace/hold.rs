@@ -2,23 +2,26 @@
 
 use std::time::Duration;
 
+use arrayvec::ArrayVec;
+
 use super::{
-    Call, Denial, History, Reason, Rules, Ticket, Time, Wait, call::Mark, time::scale,
-    wait::WHOLE_HOST,
+    Call, Context, Denial, History, Reason, Rules, Ticket, Time, Wait, call::Mark, guess::Scouts,
+    snapshot, time::scale, wait::WHOLE_HOST,
 };
+use crate::headers::Id;
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
+/// The backoff reaches its maximum with this refusal in a row.
+const FULL_BACKOFF_STREAK: u32 = 7;
 const MAX_JITTER: Duration = Duration::from_secs(1);
 const GIVE_UP_REFUSALS: u32 = 30;
 const GIVE_UP_CALLS: u32 = 3;
 /// Over 70 minutes of backoff, which outlasts an hourly limit.
 const PATIENT_REFUSALS: u32 = 80;
 const GIVEN_UP_SCOUT_INTERVAL: Duration = Duration::from_secs(60);
-/// When more calls than this are refused in a row, the host is the cause and not they.
-const MAX_OWN_RUN: u32 = 3;
-/// So it is when this share of its answers are refusals of different calls.
-const MAX_HEALTHY_SHARE: f32 = 0.3;
+/// Past this, the endpoint that was refused longest ago is no longer a suspect.
+const MAX_SUSPECTS: usize = 8;
 
 /// Whose fault a refusal is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,47 +30,99 @@ pub(super) enum Blame {
     NewBurst,
     /// The host's, but the call left before the hold began.
     SameBurst,
-    /// The call's: the host has accepted others since it first refused this one.
+    /// The call's: this is its third refusal or a later one, and since its last the host has
+    /// accepted others and refused none.
     Own,
 }
 
+/// What a new burst of refusals says about the chance that the host will ever accept a call again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Prospect {
+    /// A quota is empty and will come back, though nobody knows when. The host is not given up for that.
+    Refilling,
+    Unknown,
+    /// The same, and the refused call has used its last attempt.
+    CallSpent,
+}
+
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Hold {
-    pub until: Time,
-    /// When the latest burst began, by the clock and by sequence number.
+    until: Time,
+    /// A hold up to here followed from a test of ours, so calls wait it out however long it is.
+    provoked_until: Time,
+    /// When the latest burst of refusals began, by the clock and by sequence number.
     began: Mark,
-    /// No call has been accepted since the start, or since the last hold.
-    accepting: bool,
-    /// The latest scout's sequence number, and when the next may follow it.
-    scout_seq: u64,
-    next_scout: Time,
-    /// Bursts of refusals with no other answer between.
+    /// A call has been accepted since the start, or since the last hold.
+    is_accepting: bool,
+    scouts: Scouts,
+    /// Bursts of refusals with no other answer between them.
     streak: u32,
     /// Calls that ran out of attempts in that streak.
     spent_calls: u32,
-    own_run: u32,
-    /// The recent share of answers that were a call's first or second refusal.
-    refused_share: f32,
     /// One past the highest sequence number accepted.
-    accepted: u64,
-    /// A crawler gave up, which lasts.
-    abandoned: bool,
+    accepted_through: u64,
+    /// A crawler gave the host up, which lasts until the user resets it.
+    is_abandoned: bool,
+    /// The host's next sequence number when a call was last refused for the first or second time.
+    last_fresh_refusal: u64,
+    suspects: ArrayVec<Suspect, MAX_SUSPECTS>,
+}
+
+/// An endpoint that was refused and has had no call accepted since.
+#[derive(Clone, Copy, Debug)]
+struct Suspect {
+    endpoint: Id,
+    /// The host's next sequence number at its first refusal.
+    since: u64,
+    /// It was refused as a scout, when it had the best chance that any call has.
+    has_scouted: bool,
 }
 
 impl Hold {
+    pub fn until(&self) -> Time {
+        self.until
+    }
+
     pub fn is_scouting(&self) -> bool {
-        !self.accepting
+        !self.is_accepting
     }
 
     pub fn streak(&self) -> u32 {
         self.streak
     }
 
-    pub fn gave_up(&self, patient: bool) -> bool {
-        self.abandoned
-            || self.streak >= PATIENT_REFUSALS
-            || !patient && (self.streak >= GIVE_UP_REFUSALS || self.spent_calls >= GIVE_UP_CALLS)
+    /// The first sequence number that the latest hold kept back.
+    pub fn first_seq(&self) -> u64 {
+        self.began.seq
+    }
+
+    fn suspect(&self, endpoint: Id) -> Option<&Suspect> {
+        self.suspects
+            .iter()
+            .find(|suspect| suspect.endpoint == endpoint)
+    }
+
+    /// Whether calls to another endpoint should scout first. An endpoint that has been passed over once gets the
+    /// next turn, because under a tight limit only scouts are accepted.
+    pub fn is_poor_scout(&self, endpoint: Id) -> bool {
+        self.suspect(endpoint)
+            .is_some_and(|suspect| suspect.has_scouted || self.accepted_through <= suspect.since)
+    }
+
+    /// Whether the host accepts other endpoints and refuses this one even as a scout.
+    pub fn refuses_only(&self, endpoint: Id) -> bool {
+        self.suspect(endpoint)
+            .is_some_and(|suspect| suspect.has_scouted && self.accepted_through > suspect.since)
+    }
+
+    /// Whether a call is a scout that followed a refusal.
+    pub fn is_scout(&self, ticket: &Ticket) -> bool {
+        !self.is_accepting && self.streak > 0 && !self.left_before_hold(ticket)
+    }
+
+    pub fn gave_up(&self, is_patient: bool) -> bool {
+        let is_long_enough = self.streak >= GIVE_UP_REFUSALS || self.spent_calls >= GIVE_UP_CALLS;
+        self.is_abandoned || self.streak >= PATIENT_REFUSALS || !is_patient && is_long_enough
     }
 
     pub fn check(
@@ -77,83 +132,80 @@ impl Hold {
         now: Time,
         wait: &mut Wait,
     ) -> Result<(), Denial> {
-        if self.accepting && self.until <= now && !self.abandoned {
-            return Ok(());
-        }
-        if self.abandoned {
+        if self.is_abandoned {
             return Err(Denial::GaveUp { next_scout: None });
         }
-        let next_scout = self.until.max(self.next_scout);
+        if self.is_accepting && self.until <= now {
+            return Ok(());
+        }
+        let next_scout = self.until.max(self.scouts.next());
         if self.gave_up(call.bulk || rules.patient) && next_scout > now {
             return Err(Denial::GaveUp {
                 next_scout: Some(next_scout - now),
             });
         }
-        check_pause(self.until, call, rules, now)?;
+        if self.until > self.provoked_until {
+            check_pause(self.until, call, rules, now)?;
+        }
         wait.firm(self.until, Reason::Hold, WHOLE_HOST);
-        if !self.accepting {
-            wait.soft(self.next_scout, Reason::Scout, WHOLE_HOST);
+        if self.streak > 1 {
+            // A scout has been refused, which confirms that the others would be too.
+            wait.soft(self.scouts.next(), Reason::Scout, WHOLE_HOST);
+        } else {
+            wait.untested(self.scouts.next(), Reason::Scout, WHOLE_HOST);
         }
         Ok(())
     }
 
     /// Whether a call that was admitted earlier may still leave.
     pub fn allows(&self, ticket: &Ticket, now: Time) -> bool {
-        self.until <= now && (self.accepting || ticket.seq >= self.began.seq)
+        self.until <= now && (self.is_accepting || ticket.seq >= self.began.seq)
     }
 
-    pub fn on_send(&mut self, ticket: &Ticket, interval: impl FnOnce() -> Duration) {
-        if !self.accepting {
-            let least = if self.gave_up(false) {
-                GIVEN_UP_SCOUT_INTERVAL
-            } else {
-                Duration::ZERO
-            };
-            (self.scout_seq, self.next_scout) = (ticket.seq, ticket.at + interval().max(least));
+    pub fn on_send(&mut self, ticket: &Ticket, context: Context<'_>) {
+        if self.gave_up(false) {
+            self.scouts
+                .pause_until(context.now + GIVEN_UP_SCOUT_INTERVAL);
+        } else if !self.is_accepting {
+            self.scouts
+                .on_send(ticket.seq, context.timing.scout_interval(), context.now);
         }
     }
 
     /// A scout that will bring no news makes way for the next.
     pub fn on_no_news(&mut self, ticket: &Ticket) {
-        if self.scout_seq == ticket.seq && !self.gave_up(false) {
-            self.next_scout = Time::PAST;
-        }
+        self.scouts.on_no_news(ticket.seq);
     }
 
-    /// Returns whether this ends the scouting that follows a hold.
-    pub fn on_accepted(&mut self, ticket: &Ticket, cached: bool) -> bool {
-        let was_held = self.began.at > Time::PAST;
-        if cached && was_held {
-            self.on_no_news(ticket);
+    /// Any answer that is not a refusal. Returns whether it ends the scouting that follows a hold.
+    pub fn on_accepted(&mut self, ticket: &Ticket) -> bool {
+        self.streak = 0;
+        self.spent_calls = 0;
+        self.accepted_through = self.accepted_through.max(ticket.seq + 1);
+        if !self.suspects.is_empty() {
+            self.suspects
+                .retain(|suspect| suspect.endpoint != ticket.endpoint);
+        }
+        if self.is_accepting || self.left_before_hold(ticket) {
             return false;
         }
-        (self.streak, self.spent_calls, self.own_run) = (0, 0, 0);
-        self.refused_share -= self.refused_share / 16.0;
-        self.accepted = self.accepted.max(ticket.seq + 1);
-        let recovered = !self.accepting && !self.left_before_hold(ticket);
-        self.accepting |= recovered;
-        recovered && was_held
-    }
-
-    /// Whether a call that left after this one was accepted.
-    pub fn accepted_after(&self, seq: u64) -> bool {
-        self.accepted > seq + 1
+        self.is_accepting = true;
+        self.scouts.end();
+        self.began.at > Time::PAST
     }
 
     fn left_before_hold(&self, ticket: &Ticket) -> bool {
-        ticket.seq < self.began.seq || ticket.at < self.began.at
+        ticket.seq < self.began.seq || ticket.admitted < self.began.at
     }
 
-    pub fn on_refusal(&mut self, ticket: &Ticket, history: History) -> Blame {
-        let others_accepted = history.refusals > 0 && self.accepted > history.since;
-        let is_healthy = self.refused_share < MAX_HEALTHY_SHARE;
-        if history.refusals < 2 {
-            self.refused_share += (1.0 - self.refused_share) / 16.0;
-        }
-        if others_accepted
-            && is_healthy
-            && (history.own >= 2 || self.accepting && self.own_run < MAX_OWN_RUN)
-        {
+    /// `is_explained` if an empty quota or an outage would have refused any call.
+    pub fn blame(&self, ticket: &Ticket, history: History, is_explained: bool) -> Blame {
+        let were_others_accepted = self.accepted_through > history.last_seq;
+        // A host that has refused other calls meanwhile is more likely to be at its limit.
+        let is_alone =
+            self.last_fresh_refusal <= history.last_seq || self.refuses_only(ticket.endpoint);
+        let is_proved = history.is_to_blame || history.refusals >= 2 && were_others_accepted;
+        if is_proved && is_alone && !is_explained {
             Blame::Own
         } else if self.left_before_hold(ticket) {
             Blame::SameBurst
@@ -162,46 +214,99 @@ impl Hold {
         }
     }
 
-    pub fn on_own_refusal(&mut self, ticket: &Ticket) {
-        self.own_run += 1;
-        self.on_no_news(ticket);
+    /// Notes any refusal. `history` is the call's before it.
+    pub fn on_refusal(&mut self, ticket: &Ticket, history: History, next_seq: u64) {
+        let (endpoint, is_scout) = (ticket.endpoint, self.is_scout(ticket));
+        if history.refusals < 2 {
+            self.last_fresh_refusal = next_seq;
+        }
+        if let Some(suspect) = self
+            .suspects
+            .iter_mut()
+            .find(|suspect| suspect.endpoint == endpoint)
+        {
+            suspect.has_scouted |= is_scout;
+            return;
+        }
+        if self.suspects.is_full() {
+            self.suspects.remove(0);
+        }
+        self.suspects.push(Suspect {
+            endpoint,
+            since: next_seq,
+            has_scouted: is_scout,
+        });
     }
 
-    pub fn on_new_burst(&mut self, is_last_attempt: bool, next_seq: u64, rules: &Rules, now: Time) {
-        self.began = Mark {
-            seq: next_seq,
-            at: now,
-        };
-        self.streak += 1;
-        self.spent_calls += u32::from(is_last_attempt);
-        let gave_up = self.gave_up(rules.patient);
-        self.abandoned |= gave_up && rules.crawler;
-        self.next_scout = if gave_up {
-            now + GIVEN_UP_SCOUT_INTERVAL
-        } else {
-            Time::PAST
-        };
+    pub fn on_new_burst(&mut self, prospect: Prospect, next: Mark, rules: &Rules) {
+        if prospect != Prospect::Refilling || self.streak < FULL_BACKOFF_STREAK {
+            self.streak = self.streak.saturating_add(1);
+        }
+        self.spent_calls = self
+            .spent_calls
+            .saturating_add((prospect == Prospect::CallSpent).into());
+        self.is_abandoned |= rules.crawler && self.gave_up(rules.patient);
+        self.begin(next);
+        if self.gave_up(rules.patient) {
+            self.scouts.pause_until(next.at + GIVEN_UP_SCOUT_INTERVAL);
+        }
     }
 
-    /// Holds the host until then at least, and has a scout go first afterwards.
-    pub fn extend(&mut self, until: Time, next_seq: u64, now: Time) {
-        if until > self.until.max(now) {
-            if self.accepting || self.until <= now && self.began.at < now {
-                (self.began, self.accepting) = (
-                    Mark {
-                        seq: next_seq,
-                        at: now,
-                    },
-                    false,
-                );
-                self.next_scout = if self.gave_up(false) {
-                    self.next_scout
-                } else {
-                    Time::PAST
-                };
+    fn begin(&mut self, next: Mark) {
+        self.began = next;
+        self.is_accepting = false;
+        if !self.gave_up(false) {
+            self.scouts.end();
+        }
+    }
+
+    /// Holds the host until then at least, and has a scout go first afterwards. `next` is the host's next
+    /// sequence number and the present time.
+    pub fn extend(&mut self, until: Time, next: Mark) {
+        if until > self.until.max(next.at) {
+            let has_last_hold_ended = self.until <= next.at && self.began.at < next.at;
+            if self.is_accepting || has_last_hold_ended {
+                self.begin(next);
             }
             self.until = until;
         }
+    }
+
+    /// The present hold is the answer to a call that went only to test a guess. Without the test, calls would
+    /// have waited for the quota and not failed, so they do the same now.
+    pub fn on_provoked(&mut self) {
+        self.provoked_until = self.until;
+    }
+
+    pub fn snapshot(&self) -> snapshot::Hold {
+        snapshot::Hold {
+            until: self.until,
+            provoked_until: self.provoked_until,
+            began: self.began,
+            is_accepting: self.is_accepting,
+            scouts: self.scouts.snapshot(),
+            streak: self.streak,
+            spent_calls: self.spent_calls,
+            accepted_through: self.accepted_through,
+            is_abandoned: self.is_abandoned,
+        }
+    }
+
+    /// What tells whether one call or endpoint is to blame stays this worker's own.
+    pub fn restore(&mut self, saved: &snapshot::Hold) {
+        *self = Hold {
+            until: saved.until,
+            provoked_until: saved.provoked_until,
+            began: saved.began,
+            is_accepting: saved.is_accepting,
+            scouts: Scouts::restored(saved.scouts),
+            streak: saved.streak,
+            spent_calls: saved.spent_calls,
+            accepted_through: saved.accepted_through,
+            is_abandoned: saved.is_abandoned,
+            last_fresh_refusal: self.last_fresh_refusal,
+            suspects: self.suspects.take(),
+        };
     }
 }
 
@@ -222,9 +327,8 @@ pub(super) fn check_pause(
 
 /// The wait after the `nth` refusal in a row, before jitter.
 pub(super) fn length(stated: Option<Duration>, nth: u32, rules: &Rules) -> Duration {
-    let backoff = FIRST_BACKOFF
-        .saturating_mul(1 << nth.saturating_sub(1).min(6))
-        .min(MAX_BACKOFF);
+    let doublings = nth.clamp(1, FULL_BACKOFF_STREAK) - 1;
+    let backoff = MAX_BACKOFF.min(FIRST_BACKOFF * (1 << doublings));
     let length = match stated.map(|stated| stated.min(rules.max_hold)) {
         Some(stated) if nth < 2 => stated,
         stated => backoff.max(stated.unwrap_or_default()),

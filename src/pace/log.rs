@@ -2,10 +2,12 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use super::Time;
+use super::{Time, snapshot};
 
 /// Spending within this fraction of the span shares an entry, and expires with the latest of it.
 const ENTRIES_PER_SPAN: u32 = 64;
+/// Far more than a log of ours has. The bound keeps the sum of a damaged one from overflowing.
+const MAX_RESTORED_ENTRIES: usize = 1_024;
 
 /// How long spending counts.
 #[derive(Clone, Copy, Debug)]
@@ -19,40 +21,41 @@ pub(super) struct Span {
 /// A sliding log. A call is entered when it leaves and moved when it is answered, since the server counts
 /// it at some moment between the two.
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Log {
-    left: Entries,
-    answered: Entries,
+    departed: Entries,
+    counted: Entries,
 }
 
 impl Log {
     pub fn on_send(&mut self, cost: i64, now: Time, span: Span) {
         let lifetime = span.window.saturating_add(span.transit);
-        self.left.add(cost, now, lifetime);
+        self.departed.add(cost, now, lifetime);
     }
 
     /// Enters spending that the server had counted by `counted`.
-    #[cfg(any(feature = "file", feature = "redis"))]
     pub fn enter(&mut self, cost: i64, counted: Time, span: Span) {
-        self.answered.add(cost, counted, span.window);
+        self.counted.add(cost, counted, span.window);
     }
 
     pub fn on_refund(&mut self, cost: i64, sent: Time) {
-        self.left.remove(cost, sent);
+        self.departed.remove(cost, sent);
     }
 
-    /// `counted` is the latest moment at which the server can have counted the call.
-    pub fn on_answer(&mut self, cost: i64, sent: Time, counted: Time, span: Span) {
+    /// `counted` is the latest moment at which the server can have counted the call. `cost` is what it is now
+    /// known to have cost, which may be less than it was `charged`.
+    pub fn on_answer(&mut self, charged: i64, cost: i64, sent: Time, counted: Time, span: Span) {
         if counted < sent + span.transit {
-            self.left.remove(cost, sent);
-            self.answered.add(cost, counted, span.window);
+            self.departed.remove(charged, sent);
+            self.counted.add(cost, counted, span.window);
+        } else if cost < charged {
+            self.departed.remove(charged - cost, sent);
         }
     }
 
     fn live(&self, now: Time, span: Span) -> [impl Iterator<Item = (Time, i64)>; 2] {
         [
-            (&self.left, span.window.saturating_add(span.transit)),
-            (&self.answered, span.window),
+            (&self.departed, span.window.saturating_add(span.transit)),
+            (&self.counted, span.window),
         ]
         .map(|(entries, lifetime)| {
             let expiries = entries
@@ -64,7 +67,6 @@ impl Log {
     }
 
     /// When each part of what still counts expires, in order.
-    #[cfg(feature = "file")]
     pub fn expiries(&self, now: Time, span: Span) -> Vec<(Time, i64)> {
         let mut expiries: Vec<_> = self.live(now, span).into_iter().flatten().collect();
         expiries.sort_unstable();
@@ -81,41 +83,54 @@ impl Log {
 
     /// The moment from which no more than `allowed` still counts. It is in the past if that is so already.
     pub fn falls_to(&self, allowed: i64, now: Time, span: Span) -> Time {
-        if self.left.total + self.answered.total <= allowed {
+        if self.departed.total + self.counted.total <= allowed {
             return Time::PAST;
         }
         let (mut used, mut time) = (self.used(now, span), Time::PAST);
-        let [mut left, mut answered] = self.live(now, span).map(Iterator::peekable);
+        let [mut departed, mut counted] = self.live(now, span).map(Iterator::peekable);
         while used > allowed {
-            let left_first = left
+            let is_departed_first = departed
                 .peek()
-                .is_some_and(|next| answered.peek().is_none_or(|other| next < other));
-            let Some((expiry, amount)) = (if left_first {
-                left.next()
+                .is_some_and(|next| counted.peek().is_none_or(|other| next < other));
+            let Some((expiry, amount)) = (if is_departed_first {
+                departed.next()
             } else {
-                answered.next()
+                counted.next()
             }) else {
                 break;
             };
-            (used, time) = (used - amount, expiry);
+            used -= amount;
+            time = expiry;
         }
         time
     }
 
+    /// When the first of the latest `amount` that was answered was counted. `None` if there is not so much.
+    pub fn start_of_latest(&self, amount: i64) -> Option<Time> {
+        let mut sum = 0;
+        let mut entries = self.counted.list.iter().rev();
+        entries
+            .find(|entry| {
+                sum += entry.amount;
+                sum >= amount
+            })
+            .map(|entry| entry.first)
+    }
+
     /// Whether an answer can still bring an expiry forward.
     pub fn awaits_answers(&self) -> bool {
-        self.left.total > 0
+        self.departed.total > 0
     }
 
     /// An entry that began before `time` counts in proportion.
-    pub fn answered_since(&self, time: Time) -> i64 {
+    pub fn counted_since(&self, time: Time) -> i64 {
         let part = |entry: &Entry| match entry.first < time {
             true => (entry.amount as f64
                 * (entry.last - time).div_duration_f64(entry.last - entry.first))
             .ceil() as i64,
             false => entry.amount,
         };
-        self.answered
+        self.counted
             .list
             .iter()
             .rev()
@@ -124,10 +139,23 @@ impl Log {
             .sum()
     }
 
+    pub fn snapshot(&self) -> snapshot::Log {
+        snapshot::Log {
+            departed: self.departed.list.iter().copied().collect(),
+            counted: self.counted.list.iter().copied().collect(),
+        }
+    }
+
+    pub fn restored(saved: &snapshot::Log) -> Log {
+        Log {
+            departed: Entries::restored(&saved.departed),
+            counted: Entries::restored(&saved.counted),
+        }
+    }
+
     /// Keeps one part in `parts` of each entry.
-    #[cfg(feature = "redis")]
     pub fn divide(&mut self, parts: u32) {
-        for entries in [&mut self.left, &mut self.answered] {
+        for entries in [&mut self.departed, &mut self.counted] {
             let (mut whole, mut kept) = (0, 0);
             for entry in &mut entries.list {
                 whole += entry.amount;
@@ -140,21 +168,32 @@ impl Log {
 }
 
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 struct Entries {
     list: VecDeque<Entry>,
     total: i64,
 }
 
+/// What was spent from `first` to `last`.
 #[derive(Clone, Copy, Debug)]
-#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
-struct Entry {
-    first: Time,
-    last: Time,
-    amount: i64,
+pub(crate) struct Entry {
+    pub first: Time,
+    pub last: Time,
+    pub amount: i64,
 }
 
 impl Entries {
+    fn restored(saved: &[Entry]) -> Entries {
+        let sound = |entry: &Entry| Entry {
+            amount: snapshot::count(entry.amount),
+            ..*entry
+        };
+        let list: VecDeque<_> = saved.iter().take(MAX_RESTORED_ENTRIES).map(sound).collect();
+        Entries {
+            total: list.iter().map(|entry| entry.amount).sum(),
+            list,
+        }
+    }
+
     fn add(&mut self, amount: i64, now: Time, lifetime: Duration) {
         if amount == 0 {
             return;
@@ -164,7 +203,8 @@ impl Entries {
         if let Some(entry) = self.list.back_mut()
             && now <= entry.first.shifted(lifetime / i64::from(ENTRIES_PER_SPAN))
         {
-            (entry.last, entry.amount) = (entry.last.max(now), entry.amount + amount);
+            entry.last = entry.last.max(now);
+            entry.amount += amount;
             return;
         }
         while let Some(entry) = self

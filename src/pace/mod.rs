@@ -3,20 +3,24 @@
 //! [`State::check`] says when a call may go, [`State::on_send`] gives it a ticket, and the ticket comes back
 //! through [`State::on_answer`] or [`State::on_no_answer`]. Every step depends only on its arguments, so it can
 //! be repeated on a newer copy of the state.
+//!
+//! Facts are kept by `hold`, `written` and the ledgers in `quota`. Everything that the layer only believes is
+//! in `guess`. docs/design.md defines the terms.
 
-mod budget;
 mod call;
+mod crawl;
 mod discovery;
-#[cfg(feature = "redis")]
-mod fleet;
+mod guess;
 mod hold;
 mod log;
-#[cfg(feature = "file")]
-mod memory;
 #[cfg(test)]
 mod properties;
+mod quota;
 mod refusal;
+mod reset;
 mod rules;
+pub(crate) mod snapshot;
+mod storing;
 mod time;
 mod timing;
 mod view;
@@ -25,43 +29,42 @@ mod written;
 
 use std::time::Duration;
 
-#[cfg(feature = "file")]
-pub(crate) use self::memory::Memory;
 pub use self::rules::Pacing;
 use self::{
-    budget::{Budget, Context, Observation},
     call::Mark,
     discovery::{Discovery, Traffic},
-    hold::{Blame, Hold},
+    hold::Hold,
+    quota::Budget,
+    refusal::Refused,
     timing::Timing,
     wait::WHOLE_HOST,
     written::Written,
 };
 pub(crate) use self::{
-    call::{Answer, AnswerKind, Call, Costs, History, MAX_AMOUNT, Ticket},
-    refusal::Refusal,
+    call::{Answer, AnswerKind, Call, Costs, Form, History, MAX_AMOUNT, Ticket},
+    refusal::{Excuse, Refusal},
     rules::{Rules, WrittenLimit},
     time::Time,
     view::QuotaView,
     wait::{Claims, Denial, Reason, Wait},
 };
+use crate::headers::Id;
 
 #[derive(Clone, Debug)]
-#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct State {
     /// Tickets of another generation are not counted in this state.
     generation: u32,
     next_seq: u64,
-    /// Tickets before this are from before a reset: they are in flight, but teach nothing.
+    /// Tickets before this are from before the user reset the host: they are in flight, but teach nothing.
     first_seq: u64,
     in_flight: u32,
     /// The number of workers that each pace themselves because they cannot share this state.
     share: u32,
     /// When the last call was admitted, and the one before it.
-    last_sent: Time,
-    sent_before: Time,
+    last_admitted: Time,
+    admitted_before: Time,
     /// The last call whose departure was confirmed.
-    last_left: Mark,
+    last_departed: Option<Mark>,
     /// The gap that the host asks for in its robots.txt.
     asked_gap: Duration,
     timing: Timing,
@@ -69,6 +72,28 @@ pub(crate) struct State {
     discovery: Discovery,
     budget: Budget,
     written: Written,
+}
+
+/// The host as one step finds it.
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    rules: &'a Rules,
+    timing: &'a Timing,
+    /// The number of workers that each pace themselves.
+    share: u32,
+    now: Time,
+}
+
+/// An answer, and the attempt that it is for.
+struct Observation<'a> {
+    call: &'a Call,
+    ticket: &'a Ticket,
+    answer: &'a Answer,
+    context: Context<'a>,
+    /// The host's next sequence number.
+    next_seq: u64,
+    /// The host's other calls in flight.
+    in_flight: u32,
 }
 
 impl State {
@@ -79,12 +104,9 @@ impl State {
             first_seq: 0,
             in_flight: 0,
             share: 1,
-            last_sent: Time::PAST,
-            sent_before: Time::PAST,
-            last_left: Mark {
-                seq: u64::MAX,
-                at: Time::PAST,
-            },
+            last_admitted: Time::PAST,
+            admitted_before: Time::PAST,
+            last_departed: None,
             asked_gap: Duration::ZERO,
             timing: Timing::default(),
             hold: Hold::default(),
@@ -94,37 +116,45 @@ impl State {
         }
     }
 
+    fn context<'a>(&'a self, rules: &'a Rules, now: Time) -> Context<'a> {
+        Context {
+            rules,
+            timing: &self.timing,
+            share: self.share,
+            now,
+        }
+    }
+
     fn least_gap(&self, rules: &Rules) -> Duration {
         rules.min_gap.max(self.asked_gap).saturating_mul(self.share)
     }
 
     fn traffic(&self, has_budget: bool) -> Traffic {
-        let scout_interval = self.timing.scout_interval();
         Traffic {
             in_flight: self.in_flight,
             has_budget,
-            scout_interval,
-            share: self.share,
+            is_scouting: self.hold.is_scouting(),
+        }
+    }
+
+    fn next_mark(&self, now: Time) -> Mark {
+        Mark {
+            seq: self.next_seq,
+            at: now,
         }
     }
 
     /// When the call may go, or why it never will.
     pub fn check(&self, call: &Call, rules: &Rules, now: Time) -> Result<Wait, Denial> {
-        let mut wait = Wait::none(now);
+        let (mut wait, context) = (Wait::none(now), self.context(rules, now));
         self.hold.check(call, rules, now, &mut wait)?;
         self.written
             .check(call, rules, self.share, now, &mut wait)?;
-        let context = Context {
-            rules,
-            timing: &self.timing,
-            share: self.share,
-            now,
-        };
         let has_budget = self.budget.check(call, context, &mut wait)?;
         self.discovery
-            .check(self.traffic(has_budget), rules, &mut wait);
+            .check(self.traffic(has_budget), context, &mut wait);
         wait.firm(
-            self.last_sent + self.least_gap(rules),
+            self.last_admitted + self.least_gap(rules),
             Reason::Pace,
             WHOLE_HOST,
         );
@@ -137,17 +167,20 @@ impl State {
         Ok(wait)
     }
 
-    /// Charges a call that [`check`](State::check) let go.
+    /// Charges a call that [`check`](State::check) let go, or that only untested guesses kept back.
     pub fn on_send(&mut self, call: &Call, rules: &Rules, now: Time) -> Ticket {
         let mut ticket = Ticket {
             generation: self.generation,
             seq: self.next_seq,
             route: call.route,
-            at: now,
-            left: now,
+            endpoint: call.endpoint,
+            cost_key: call.cost_key(),
+            admitted: now,
+            departed: now,
             level: self.in_flight + 1,
+            is_over_cap: false,
             gap: self.least_gap(rules),
-            follows: self.last_left.seq,
+            follows: self.last_departed.map(|last| last.seq),
             charges: Default::default(),
             written: Default::default(),
         };
@@ -161,69 +194,70 @@ impl State {
         self.written.on_send(call, &mut ticket, rules);
         let traffic = self.traffic(has_budget);
         self.discovery
-            .on_send(&mut ticket, traffic, self.hold.until, rules);
-        self.hold.on_send(&ticket, || self.timing.scout_interval());
+            .on_send(&mut ticket, traffic, self.hold.until(), context);
+        self.hold.on_send(&ticket, context);
         self.next_seq += 1;
         self.in_flight += 1;
-        (self.last_sent, self.sent_before) = (now, self.last_sent);
+        self.admitted_before = self.last_admitted;
+        self.last_admitted = now;
         ticket
     }
 
     /// Confirms that an admitted call may leave at this moment. If not, its ticket must be given back.
     pub fn on_departure(&mut self, ticket: &mut Ticket, rules: &Rules, now: Time) -> bool {
-        if !self.counts(ticket) {
-            return self.hold.until <= now;
+        if ticket.generation != self.generation {
+            return self.hold.until() <= now;
         }
-        // Departures before its admission were allowed for then.
-        let is_crowded =
-            self.last_left.seq != ticket.follows && now < self.last_left.at + ticket.gap;
-        if is_crowded || !self.hold.allows(ticket, now) || !self.budget.allows(ticket, now) {
+        // A departure from before the call's admission was allowed for then. Only a later one can be too close.
+        let later = self
+            .last_departed
+            .filter(|last| Some(last.seq) != ticket.follows);
+        let is_too_close = later.is_some_and(|last| now < last.at + ticket.gap);
+        if is_too_close || !self.hold.allows(ticket, now) || !self.budget.allows(ticket, now) {
             return false;
         }
-        let fits = now <= ticket.left || self.written.on_late_departure(ticket, rules, now);
-        ticket.left = ticket.left.max(now);
-        if !fits {
-            return false;
-        }
-        (self.last_left, self.last_sent) = (
-            Mark {
+        let fits = now <= ticket.departed || self.written.on_late_departure(ticket, rules, now);
+        ticket.departed = ticket.departed.max(now);
+        if fits {
+            self.last_departed = Some(Mark {
                 seq: ticket.seq,
                 at: now,
-            },
-            self.last_sent.max(now),
-        );
-        true
-    }
-
-    fn counts(&self, ticket: &Ticket) -> bool {
-        ticket.generation == self.generation && ticket.seq >= self.first_seq
-    }
-
-    /// Takes a ticket out of flight. Returns whether the rest of the state knows it.
-    fn land(&mut self, ticket: &Ticket) -> bool {
-        if ticket.generation == self.generation {
-            self.in_flight = self.in_flight.saturating_sub(1);
+            });
+            self.last_admitted = self.last_admitted.max(now);
         }
-        self.counts(ticket)
+        fits
+    }
+
+    /// Takes a ticket out of flight. Returns false if this state never counted it.
+    fn land(&mut self, ticket: &Ticket) -> bool {
+        let is_ours = ticket.generation == self.generation;
+        self.in_flight = self.in_flight.saturating_sub(is_ours.into());
+        is_ours
     }
 
     /// The attempt failed or was dropped. What it was charged is given back only if it never left.
-    pub fn on_no_answer(&mut self, ticket: &Ticket, has_left: bool, rules: &Rules) {
+    pub fn on_no_answer(&mut self, ticket: &Ticket, has_left: bool, rules: &Rules, now: Time) {
         if !self.land(ticket) {
             return;
         }
-        self.hold.on_no_news(ticket);
-        self.budget.on_no_answer(ticket, has_left);
+        let was_latest = ticket.seq + 1 == self.next_seq;
         if !has_left {
-            let was_latest = ticket.seq + 1 == self.next_seq;
             self.written.on_refund(ticket, rules);
-            self.discovery.on_refund(ticket, was_latest);
             if was_latest {
-                self.last_sent = self.sent_before.max(self.last_left.at);
+                let last_departed = self.last_departed.map_or(Time::PAST, |last| last.at);
+                self.last_admitted = self.admitted_before.max(last_departed);
+            }
+        }
+        if ticket.seq >= self.first_seq {
+            self.hold.on_no_news(ticket);
+            self.budget.on_no_answer(ticket, has_left, now);
+            if !has_left {
+                self.discovery.on_refund(ticket, was_latest);
             }
         }
     }
 
+    /// Returns what the answer led to, if it is a refusal.
     pub fn on_answer(
         &mut self,
         call: &Call,
@@ -232,38 +266,46 @@ impl State {
         rules: &Rules,
         now: Time,
     ) -> Option<Refusal> {
-        let is_refusal = answer.kind.is_refusal();
-        if !self.land(ticket) {
-            return is_refusal.then(|| self.on_stray_refusal(call, answer, rules, now));
+        let refused = answer.kind.is_refusal().then_some(Refused {
+            call,
+            answer,
+            rules,
+            now,
+        });
+        let is_ours = self.land(ticket);
+        if is_ours {
+            self.written.on_answer(ticket, rules, now);
         }
-        let blame = is_refusal.then(|| self.hold.on_refusal(ticket, call.history));
-        if let Some(date) = answer.signals.date.filter(|_| !answer.signals.cached) {
-            self.timing.on_date(date, ticket.left, now);
+        if !is_ours || ticket.seq < self.first_seq {
+            return refused.map(|refused| self.on_stray_refusal(refused));
         }
-        if !is_refusal && !answer.signals.cached {
-            self.timing.on_accepted(ticket.left, now);
+        if !answer.signals.cached {
+            if let Some(date) = answer.signals.date {
+                self.timing.on_date(date, ticket.departed, now);
+            }
+            if refused.is_none() {
+                self.timing.on_accepted(now - ticket.departed);
+            }
         }
-        self.written.on_answer(ticket, rules, now);
+        let context = Context {
+            rules,
+            timing: &self.timing,
+            share: self.share,
+            now,
+        };
+        let (next_seq, in_flight) = (self.next_seq, self.in_flight);
         let shortage = self.budget.on_answer(&Observation {
             call,
             ticket,
             answer,
-            rules,
-            timing: &self.timing,
-            now,
-            next_seq: self.next_seq,
-            in_flight: self.in_flight,
-            is_own_fault: blame == Some(Blame::Own),
+            context,
+            next_seq,
+            in_flight,
         });
-        match blame {
-            Some(blame) => {
-                Some(self.on_refusal(call, ticket, answer, (blame, shortage), rules, now))
-            }
-            None => {
-                self.on_accepted(ticket, answer, rules, now);
-                None
-            }
+        if refused.is_none() {
+            self.on_accepted(ticket, answer, rules, now);
         }
+        refused.map(|refused| self.on_refusal(refused, ticket, shortage))
     }
 
     /// An answer to a call that reached the host without asking, by a redirect.
@@ -276,67 +318,61 @@ impl State {
         now: Time,
     ) -> Option<Refusal> {
         let mut ticket = self.on_send(call, rules, now);
-        ticket.at = now - took;
+        ticket.admitted = now - took;
         self.on_answer(call, &ticket, answer, rules, now)
     }
 
     fn on_accepted(&mut self, ticket: &Ticket, answer: &Answer, rules: &Rules, now: Time) {
-        let before = self.hold.is_scouting().then(|| self.hold.clone());
-        if self.hold.on_accepted(ticket, answer.signals.cached) {
-            self.discovery.on_recovery(ticket, self.hold.until, |seq| {
-                before.as_ref().is_some_and(|hold| hold.accepted_after(seq))
-            });
+        if self.hold.on_accepted(ticket) {
+            self.discovery
+                .on_recovery(ticket, self.hold.until(), self.hold.first_seq(), now);
         }
-        self.discovery.on_accepted(
-            ticket,
-            answer.kind == AnswerKind::ServerError,
-            self.in_flight + 1,
-            rules,
-            now,
-        );
+        let is_server_error = answer.kind == AnswerKind::ServerError;
+        self.discovery
+            .on_accepted(ticket, is_server_error, self.in_flight + 1, rules, now);
     }
 
     /// Holds the host, or lengthens its hold, on word from another scope, worker or run.
     pub fn hold_until(&mut self, until: Time, now: Time) {
-        self.hold.extend(until, self.next_seq, now);
+        self.hold.extend(until, self.next_mark(now));
     }
 
     pub fn held_until(&self) -> Time {
-        self.hold.until
+        self.hold.until()
     }
 
-    /// Whether the next call is a scout, which a call refused twice should not be.
+    /// Whether the next call is a scout.
     pub fn is_scouting(&self) -> bool {
         self.hold.is_scouting()
     }
 
-    #[cfg(feature = "robots")]
+    /// Whether calls to this endpoint may well be refused for its own sake, which makes them poor scouts.
+    pub fn is_poor_scout(&self, endpoint: Id) -> bool {
+        self.hold.is_poor_scout(endpoint)
+    }
+
     pub fn ask_for_gap(&mut self, gap: Duration) {
         self.asked_gap = gap;
     }
 
-    /// Forgets all that was learned. Calls in flight still count as such.
-    pub fn reset(&mut self) {
-        let (next_seq, in_flight, share, asked_gap) =
-            (self.next_seq, self.in_flight, self.share, self.asked_gap);
-        *self = State {
-            next_seq,
-            first_seq: next_seq,
-            in_flight,
-            share,
-            asked_gap,
-            ..State::new(self.generation)
-        };
+    /// Forgets all that was learned. Calls in flight still count as such, and what was spent under written limits
+    /// stays spent.
+    pub fn forget(&mut self) {
+        self.first_seq = self.next_seq;
+        self.timing = Timing::default();
+        self.hold = Hold::default();
+        self.discovery = Discovery::default();
+        self.budget = Budget::default();
     }
 
-    /// Until when forgetting this state could send a call that it would have kept back.
+    /// Until when dropping this state could send a call that it would have kept back.
     pub fn matters_until(&self, rules: &Rules, now: Time) -> Time {
         if rules.crawler && self.hold.gave_up(false) {
             return Time::NEVER;
         }
-        let spaced = self.last_sent + self.least_gap(rules);
+        let spaced = self.last_admitted + self.least_gap(rules);
         self.hold
-            .until
+            .until()
             .max(self.budget.matters_until())
             .max(self.written.matters_until(now))
             .max(spaced)

@@ -35,6 +35,7 @@ fn answer(status: u16, lines: &[(&'static str, String)], rng: &mut Rng) -> Answe
     };
     Answer {
         kind,
+        status: StatusCode::from_u16(status).unwrap(),
         signals,
         is_last_attempt: rng.u8(..8) == 0,
         jitter: rng.f64(),
@@ -44,6 +45,8 @@ fn answer(status: u16, lines: &[(&'static str, String)], rng: &mut Rng) -> Answe
 fn plain_call() -> Call {
     Call {
         route: Id::EMPTY,
+        endpoint: Id::EMPTY,
+        form: Form::Plain,
         bulk: false,
         costs: Costs::new(),
         history: History::default(),
@@ -179,11 +182,14 @@ fn never_into_a_hold_and_always_a_next_wake_up() {
                 .collect();
             let history = History {
                 refusals: rng.u32(..3),
-                own: 0,
-                since: rng.u64(..50),
+                as_scout: 0,
+                is_to_blame: false,
+                last_seq: rng.u64(..50),
             };
             let call = Call {
                 route: Id::EMPTY.and_number(rng.u64(..4)),
+                endpoint: Id::EMPTY.and_number(rng.u64(..4)),
+                form: [Form::Plain, Form::Plain, Form::Head, Form::Conditional][rng.usize(..4)],
                 bulk: rng.bool(),
                 costs,
                 history,
@@ -202,7 +208,7 @@ fn never_into_a_hold_and_always_a_next_wake_up() {
                         left.push(now);
                         in_flight.push((call, ticket));
                     } else {
-                        state.on_no_answer(&ticket, false, &rules);
+                        state.on_no_answer(&ticket, false, &rules, now);
                     }
                 }
                 Ok(wait) => {
@@ -231,10 +237,10 @@ fn never_into_a_hold_and_always_a_next_wake_up() {
                     wild_answer(&mut rng),
                 );
                 if rng.u8(..8) == 0 {
-                    state.on_no_answer(&ticket, true, &rules);
+                    state.on_no_answer(&ticket, true, &rules, now);
                 } else if state
                     .on_answer(&call, &ticket, &answer, &rules, now)
-                    .is_some()
+                    .is_some_and(|refusal| refusal.own_backoff.is_zero())
                     && answer.kind != AnswerKind::BucketEmpty
                 {
                     held_until = held_until

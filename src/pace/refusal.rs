@@ -1,11 +1,13 @@
-//! What a refusal does to a host's state.
+//! What a refusal does to a host's state: who waits for how long, and which guesses it is evidence for.
 
 use std::time::Duration;
 
+use http::StatusCode;
+
 use super::{
     Answer, AnswerKind, Call, History, Rules, State, Ticket, Time,
-    budget::Shortage,
-    hold::{self, Blame},
+    hold::{self, Blame, Prospect},
+    quota::Shortage,
 };
 
 /// What a refusal led to.
@@ -15,135 +17,178 @@ pub(crate) struct Refusal {
     pub hold: Option<Duration>,
     /// A wait for this call alone.
     pub own_backoff: Duration,
-    /// The host has accepted nothing since its last refusal, so this one is not the call's fault.
-    pub is_outage: bool,
+    pub excuse: Option<Excuse>,
     /// The call's history with this refusal added.
     pub history: History,
 }
 
-/// Zero, like junk, says nothing about how long to wait.
-fn stated_wait(answer: &Answer, reset_in: Option<Duration>) -> Option<Duration> {
-    [answer.signals.retry_after, reset_in]
-        .into_iter()
-        .flatten()
-        .find(|wait| !wait.is_zero())
+/// Why a refusal says nothing against the call, so that it need not use up one of its attempts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Excuse {
+    /// The host has accepted nothing since its last refusal.
+    Outage,
+    /// A stated count explains the refusal, and the call went only to find out whether that still holds.
+    EmptyQuota,
+}
+
+/// A refused attempt.
+#[derive(Clone, Copy)]
+pub(super) struct Refused<'a> {
+    pub call: &'a Call,
+    pub answer: &'a Answer,
+    pub rules: &'a Rules,
+    pub now: Time,
+}
+
+impl Refused<'_> {
+    /// `Retry-After`, or else the reset of the quota that is empty. Zero, like junk, says nothing.
+    fn stated_wait(&self, reset_in: Option<Duration>) -> Option<Duration> {
+        [self.answer.signals.retry_after, reset_in]
+            .into_iter()
+            .flatten()
+            .find(|wait| !wait.is_zero())
+    }
+
+    fn with_jitter(&self, length: Duration) -> Duration {
+        hold::with_jitter(length, self.answer.jitter, self.rules)
+    }
 }
 
 impl State {
     pub(super) fn on_refusal(
         &mut self,
-        call: &Call,
+        refused: Refused<'_>,
         ticket: &Ticket,
-        answer: &Answer,
-        (blame, shortage): (Blame, Shortage),
-        rules: &Rules,
-        now: Time,
+        shortage: Shortage,
     ) -> Refusal {
-        let stated = stated_wait(answer, shortage.reset_in);
-        let jittered = |length| hold::with_jitter(length, answer.jitter, rules);
+        let Refused {
+            call,
+            answer,
+            rules,
+            now,
+        } = refused;
+        let stated = refused.stated_wait(shortage.reset_in);
+        // A 403 may be for permission whatever its count says, and then no wait would cure it.
+        let awaits_refill =
+            stated.is_none() && shortage.may_refill && answer.status != StatusCode::FORBIDDEN;
         let mut refusal = Refusal {
             history: self.with_refusal(call.history),
+            excuse: (awaits_refill || shortage.was_provoked && stated.is_some())
+                .then_some(Excuse::EmptyQuota),
             ..Refusal::default()
         };
         self.discovery.on_refusal(now);
 
         if answer.kind == AnswerKind::BucketEmpty && shortage.explains_refusal() {
-            let length = jittered(hold::length(stated, refusal.history.refusals, rules));
-            self.budget.hold(shortage, now + length);
+            let length = refused.with_jitter(hold::length(stated, refusal.history.refusals, rules));
+            if !shortage.was_provoked {
+                self.budget.hold(shortage, now + length);
+            }
             // The host itself is answering, so other buckets need not wait for another scout.
-            self.hold.on_accepted(ticket, true);
+            self.hold.on_accepted(ticket);
             return Refusal {
                 hold: Some(length),
                 ..refusal
             };
         }
-        let is_unexplained = !shortage.explains_refusal();
-        // What the server asks for outright binds every call, whoever is to blame.
-        let asked = stated.map_or(Duration::ZERO, |stated| {
-            hold::length(Some(stated), 1, rules)
-        });
+
+        let is_explained = shortage.explains_refusal() || answer.kind == AnswerKind::Unavailable;
+        let blame = self.hold.blame(ticket, call.history, is_explained);
+        self.weigh_as_evidence(ticket, blame, is_explained, rules, now);
+        if self.hold.is_scout(ticket) {
+            refusal.history.as_scout = call.history.as_scout.saturating_add(1);
+        }
+        self.hold.on_refusal(ticket, call.history, self.next_seq);
         let length = match blame {
             Blame::Own => {
-                self.hold.on_own_refusal(ticket);
-                refusal.history.own += 1;
+                self.hold.on_no_news(ticket);
+                refusal.history.is_to_blame = true;
                 refusal.own_backoff =
-                    jittered(hold::length(stated, refusal.history.refusals, rules));
-                asked
+                    refused.with_jitter(hold::length(stated, refusal.history.refusals, rules));
+                return refusal;
             }
             Blame::NewBurst => {
-                if is_unexplained || rules.crawler {
-                    let is_repeat = self.hold.is_scouting() && self.hold.streak() > 0;
-                    self.discovery
-                        .on_new_burst(ticket, self.in_flight + 1, is_repeat, rules);
-                }
-                self.hold
-                    .on_new_burst(answer.is_last_attempt, self.next_seq, rules, now);
-                refusal.is_outage = self.hold.streak() > 1;
+                let prospect = match (awaits_refill, answer.is_last_attempt) {
+                    (true, _) => Prospect::Refilling,
+                    (false, true) => Prospect::CallSpent,
+                    (false, false) => Prospect::Unknown,
+                };
+                self.hold.on_new_burst(prospect, self.next_mark(now), rules);
+                refusal.excuse = refusal
+                    .excuse
+                    .or((self.hold.streak() > 1).then_some(Excuse::Outage));
                 hold::length(stated, self.hold.streak(), rules)
             }
-            Blame::SameBurst => {
-                if is_unexplained {
-                    self.discovery.on_same_burst(ticket);
-                }
-                asked
-            }
+            // The burst has had its backoff, but what the server asks for outright still binds.
+            Blame::SameBurst => stated.map_or(Duration::ZERO, |stated| {
+                hold::length(Some(stated), 1, rules)
+            }),
         };
-        Refusal {
-            hold: self.lengthen_hold(length, answer, rules, now),
-            ..refusal
+        refusal.hold = self.lengthen_hold(length, refused);
+        if shortage.was_provoked && refusal.hold.is_some() {
+            self.hold.on_provoked();
+        }
+        refusal
+    }
+
+    /// Only a refusal that nothing else explains is evidence of a rate or a cap that the host does not state.
+    fn weigh_as_evidence(
+        &mut self,
+        ticket: &Ticket,
+        blame: Blame,
+        is_explained: bool,
+        rules: &Rules,
+        now: Time,
+    ) {
+        let (in_flight, is_scout) = (self.in_flight + 1, self.hold.is_scout(ticket));
+        let has_other_cause = is_explained || self.hold.refuses_only(ticket.endpoint);
+        match blame {
+            Blame::NewBurst if rules.crawler => self
+                .discovery
+                .on_crawler_refused(ticket, in_flight, is_scout, now),
+            Blame::NewBurst if has_other_cause => self.discovery.on_explained_hold(),
+            Blame::NewBurst => self
+                .discovery
+                .on_new_burst(ticket, in_flight, is_scout, now),
+            Blame::SameBurst if !has_other_cause => {
+                self.discovery.on_same_burst(ticket, in_flight, now)
+            }
+            Blame::SameBurst | Blame::Own => {}
         }
     }
 
     /// A refusal of a call that this state does not know is still the server's word.
-    pub(super) fn on_stray_refusal(
-        &mut self,
-        call: &Call,
-        answer: &Answer,
-        rules: &Rules,
-        now: Time,
-    ) -> Refusal {
-        let empty = answer
+    pub(super) fn on_stray_refusal(&mut self, refused: Refused<'_>) -> Refusal {
+        let empty = refused
+            .answer
             .signals
             .quotas
             .iter()
             .filter(|quota| quota.is_empty());
-        let length = hold::length(
-            stated_wait(answer, empty.filter_map(|quota| quota.reset_in).max()),
-            1,
-            rules,
-        );
-        let hold = self.lengthen_hold(length, answer, rules, now);
+        let stated = refused.stated_wait(empty.filter_map(|quota| quota.reset_in).max());
         Refusal {
-            hold,
-            history: self.with_refusal(call.history),
+            hold: self.lengthen_hold(hold::length(stated, 1, refused.rules), refused),
+            history: self.with_refusal(refused.call.history),
             ..Refusal::default()
         }
     }
 
-    fn lengthen_hold(
-        &mut self,
-        length: Duration,
-        answer: &Answer,
-        rules: &Rules,
-        now: Time,
-    ) -> Option<Duration> {
-        (now + length > self.hold.until.max(now)).then(|| {
-            let length = hold::with_jitter(length, answer.jitter, rules);
+    /// Returns the length with its jitter, unless the host is held for longer already.
+    fn lengthen_hold(&mut self, length: Duration, refused: Refused<'_>) -> Option<Duration> {
+        let now = refused.now;
+        (now + length > self.hold.until().max(now)).then(|| {
+            let length = refused.with_jitter(length);
             self.hold_until(now + length, now);
             length
         })
     }
 
     fn with_refusal(&self, history: History) -> History {
-        let since = if history.refusals == 0 {
-            self.next_seq
-        } else {
-            history.since
-        };
         History {
             refusals: history.refusals.saturating_add(1),
-            since,
-            ..history
+            last_seq: self.next_seq,
+            as_scout: 0,
+            is_to_blame: history.is_to_blame,
         }
     }
 }

@@ -8,7 +8,8 @@ use crate::headers::Unit;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pacing {
-    /// Full speed while plenty remains. The last tenth is spread toward the reset, at most 3 s apart.
+    /// Full speed while plenty remains. The last tenth is spread toward the reset, at most 3 s apart. For a
+    /// few windows the last unit may wait up to 10 s, to find a short window's exact length.
     #[default]
     Adaptive,
     /// Always spread: with 4 left and 12 s to go, calls are 3 s apart.

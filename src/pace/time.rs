@@ -7,10 +7,6 @@ use std::{
 
 /// Microseconds from the Unix epoch, by the local clock or the store's. Arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[cfg_attr(
-    any(feature = "file", feature = "redis"),
-    derive(serde::Serialize, serde::Deserialize)
-)]
 pub(crate) struct Time(i64);
 
 impl Time {
@@ -18,7 +14,6 @@ impl Time {
     pub(crate) const PAST: Time = Time(0);
     pub(crate) const NEVER: Time = Time(i64::MAX);
 
-    #[cfg(any(test, feature = "redis"))]
     pub(crate) const fn from_micros(micros: i64) -> Time {
         Time(micros)
     }

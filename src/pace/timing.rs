@@ -2,35 +2,34 @@
 
 use std::time::Duration;
 
-use super::Time;
+use super::{Time, guess::FIRST_ALLOWANCE};
 
+/// Scouts are at least this far apart, which is longer than nearly any answer takes.
 const MIN_SCOUT_INTERVAL: Duration = Duration::from_secs(2);
+/// How many answers the average is over.
+const SAMPLES: u8 = 8;
 
 #[derive(Clone, Copy, Debug, Default)]
-#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Timing {
-    /// The average time to an answer, in microseconds.
-    usual: i64,
-    fastest: i64,
+    /// The average time to an answer.
+    usual: Duration,
     samples: u8,
     /// How far the server's clock is ahead of ours at least, in microseconds.
     offset: Option<i64>,
 }
 
 impl Timing {
-    pub fn on_accepted(&mut self, sent: Time, now: Time) {
-        let took = (now.as_micros() - sent.as_micros()).max(0);
-        self.fastest = if self.samples == 0 {
+    pub fn on_accepted(&mut self, took: Duration) {
+        let is_first = self.samples == 0;
+        self.samples = SAMPLES.min(self.samples + 1);
+        // A long poll says nothing about other calls, so one answer can move the average only so far.
+        let sample = if is_first {
             took
         } else {
-            self.fastest.min(took)
+            took.min(MIN_SCOUT_INTERVAL.max(self.usual * 4))
         };
-        self.samples = self.samples.saturating_add(1);
-        self.usual += if self.samples < 8 {
-            (took - self.usual) / i64::from(self.samples)
-        } else {
-            (took - self.usual) / 8
-        };
+        let samples = u32::from(self.samples);
+        self.usual = self.usual - self.usual / samples + sample / samples;
     }
 
     /// `Date` is rounded down and then travels, so the largest difference seen is the truest.
@@ -55,21 +54,13 @@ impl Timing {
     }
 
     pub fn usual(&self) -> Duration {
-        Duration::from_micros(self.usual.unsigned_abs())
+        self.usual
     }
 
-    /// A part of every round trip that is surely spent: an answer's way back plus the next call's way there.
-    pub fn sure_delay(&self) -> Duration {
-        let micros = if self.samples < 8 {
-            0
-        } else {
-            self.fastest * 9 / 10 - (self.usual - self.fastest) / 2
-        };
-        Duration::from_micros(micros.max(0).unsigned_abs())
-    }
-
-    /// How long an unanswered scout keeps the next one waiting.
+    /// How long an unanswered scout keeps the next ones waiting.
     pub fn scout_interval(&self) -> Duration {
-        MIN_SCOUT_INTERVAL.max(self.usual().saturating_mul(2))
+        self.usual
+            .saturating_mul(2)
+            .clamp(MIN_SCOUT_INTERVAL, FIRST_ALLOWANCE)
     }
 }

@@ -40,22 +40,35 @@ impl State {
     }
 
     /// The time between calls that is kept whatever the quotas allow.
-    pub fn gap(&self, rules: &Rules) -> Duration {
+    pub fn gap(&self, rules: &Rules, now: Time) -> Duration {
         self.least_gap(rules)
-            .max(self.discovery.gap(self.budget.is_stated(), rules))
+            .max(self.discovery.gap(self.budget.is_stated(), rules, now))
     }
 
-    pub fn concurrency_cap(&self, rules: &Rules) -> Option<u32> {
+    pub fn concurrency_cap(&self, rules: &Rules, now: Time) -> Option<u32> {
         self.discovery
-            .concurrency_cap()
+            .cap(rules, now)
             .into_iter()
             .chain(rules.max_concurrency)
             .min()
     }
 
-    #[cfg(feature = "metrics")]
+    /// How many ordinary calls the lowest stated quota has credit for.
     pub fn calls_in_credit(&self) -> Option<i64> {
         self.budget.calls_in_credit()
+    }
+
+    /// How many more calls the quotas, the written limits and the cap have room for, if any of them is known.
+    pub fn room(&self, rules: &Rules, now: Time) -> Option<i64> {
+        let counted = rules
+            .limits
+            .iter()
+            .filter(|limit| limit.unit == Unit::REQUESTS);
+        let written = counted.map(|limit| amount(limit.count) - self.written.used(limit, now));
+        let free = self
+            .concurrency_cap(rules, now)
+            .map(|cap| i64::from(cap) - i64::from(self.in_flight));
+        written.chain(free).chain(self.calls_in_credit()).min()
     }
 
     pub fn gave_up(&self, rules: &Rules) -> bool {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Time;
+use super::{Time, guess::Trial};
 use crate::headers::Unit;
 
 /// What a call waits for.
@@ -44,11 +44,15 @@ pub(crate) struct Wait {
     pub until: Time,
     /// The call cannot go before this, whatever is answered meanwhile.
     pub at_least: Time,
+    /// When only untested guesses are left to keep it waiting.
+    bound_until: Time,
     pub reason: Reason,
     /// What the call would draw on.
     pub draws: Claims,
     /// What it lacks. Later calls that draw on any of it wait behind this one.
     pub lacks: Claims,
+    /// The part of that which it lacks by facts and confirmed guesses.
+    pub surely_lacks: Claims,
 }
 
 impl Wait {
@@ -59,12 +63,19 @@ impl Wait {
             at_least: now,
             reason: Reason::Queue,
             draws: WHOLE_HOST,
+            bound_until: now,
             lacks: 0,
+            surely_lacks: 0,
         }
     }
 
     pub fn is_over(&self) -> bool {
         self.until <= self.now
+    }
+
+    /// Whether nothing but untested guesses keeps the call waiting. It then goes instead of failing.
+    pub fn rests_on_untested_guesses(&self) -> bool {
+        self.bound_until <= self.now
     }
 
     /// A wait that nothing shortens.
@@ -75,11 +86,39 @@ impl Wait {
 
     /// A wait that an answer may shorten.
     pub(super) fn soft(&mut self, until: Time, reason: Reason, lacks: Claims) {
+        self.bound_until = self.bound_until.max(until);
+        if until > self.now {
+            self.surely_lacks |= lacks;
+        }
+        self.untested(until, reason, lacks);
+    }
+
+    /// A wait that a guess asks for. It ends with the guess's allowance, counted from `since`, so that a call
+    /// goes to test the guess.
+    pub(super) fn by_guess(
+        &mut self,
+        until: Time,
+        since: Time,
+        trial: Trial,
+        reason: Reason,
+        lacks: Claims,
+    ) {
+        let until = until.min(since + trial.allowance());
+        if trial.is_confirmed() {
+            self.soft(until, reason, lacks);
+        } else {
+            self.untested(until, reason, lacks);
+        }
+    }
+
+    /// A wait for a scout, which is short enough for any allowance.
+    pub(super) fn untested(&mut self, until: Time, reason: Reason, lacks: Claims) {
         if until > self.now {
             self.lacks |= lacks;
         }
         if until > self.until {
-            (self.until, self.reason) = (until, reason);
+            self.until = until;
+            self.reason = reason;
         }
     }
 }

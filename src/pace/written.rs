@@ -6,37 +6,25 @@ use super::{
     Call, Denial, Reason, Rules, Ticket, Time, Wait, WrittenLimit,
     call::{AverageCost, amount},
     log::{Log, Span},
+    snapshot,
     wait::WHOLE_HOST,
 };
-use crate::headers::Id;
+use crate::headers::{Id, Unit};
 
 /// The longest that a call is assumed to take to reach the server.
 const MAX_TRANSIT: Duration = Duration::from_secs(5);
 
 /// What has been spent under each of the policy's limits.
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Written(Vec<Account>);
 
 /// Accounts go by unit and span, not position, so workers whose policies differ can share them.
 #[derive(Clone, Debug)]
-#[cfg_attr(feature = "redis", derive(serde::Serialize, serde::Deserialize))]
 struct Account {
     unit: Id,
     per: Duration,
     log: Log,
     average: AverageCost,
-}
-
-/// An account as the state file keeps it.
-#[cfg(feature = "file")]
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub(super) struct Spending {
-    unit: Id,
-    /// In microseconds.
-    per: u64,
-    /// When each amount stops counting.
-    until: Vec<(Time, u64)>,
 }
 
 impl Account {
@@ -45,9 +33,55 @@ impl Account {
     }
 
     fn span(&self) -> Span {
-        Span {
-            window: self.per,
-            transit: self.per.min(MAX_TRANSIT),
+        span(self.per)
+    }
+}
+
+fn span(per: Duration) -> Span {
+    Span {
+        window: per,
+        transit: per.min(MAX_TRANSIT),
+    }
+}
+
+/// A request counts as one unless it says otherwise. In another unit it costs the average of those that do say.
+fn cost_of(call: &Call, limit: &WrittenLimit, average: AverageCost) -> i64 {
+    let guess = if limit.unit == Unit::REQUESTS {
+        1
+    } else {
+        average.get(amount(limit.count))
+    };
+    call.stated_cost(limit.unit.id()).unwrap_or(guess)
+}
+
+impl snapshot::Account {
+    /// When each part of what still counts stops counting, in order.
+    pub fn expiries(&self, now: Time) -> Vec<(Time, i64)> {
+        Log::restored(&self.log).expiries(now, span(self.per))
+    }
+
+    /// The reverse of [`expiries`](Self::expiries). No part counts for longer than one spent `now` would.
+    pub fn from_expiries(
+        unit: Id,
+        per: Duration,
+        expiries: impl Iterator<Item = (Time, i64)>,
+        now: Time,
+    ) -> Self {
+        let entry = |(expiry, amount): (Time, i64)| {
+            let counted = (expiry - per).min(now + span(per).transit);
+            snapshot::Entry {
+                first: counted,
+                last: counted,
+                amount,
+            }
+        };
+        snapshot::Account {
+            unit,
+            per,
+            log: snapshot::Log {
+                departed: Vec::new(),
+                counted: expiries.map(entry).collect(),
+            },
         }
     }
 }
@@ -86,10 +120,8 @@ impl Written {
     ) -> Result<(), Denial> {
         for limit in &rules.limits {
             let (account, count) = (self.account(limit), amount(limit.count));
-            let cost = account
-                .map(|account| account.average)
-                .unwrap_or_default()
-                .of(call, limit.unit.id(), count);
+            let average = account.map(|account| account.average).unwrap_or_default();
+            let cost = cost_of(call, limit, average);
             if cost > count {
                 return Err(Denial::NeverFits {
                     unit: limit.unit,
@@ -114,11 +146,11 @@ impl Written {
     pub fn on_send(&mut self, call: &Call, ticket: &mut Ticket, rules: &Rules) {
         for limit in &rules.limits {
             let account = self.open(limit);
-            let cost = account.average.of(call, account.unit, amount(limit.count));
+            let cost = cost_of(call, limit, account.average);
             if call.stated_cost(account.unit).is_some() {
-                account.average.record(cost as f64);
+                account.average.record_stated(cost);
             }
-            account.log.on_send(cost, ticket.left, account.span());
+            account.log.on_send(cost, ticket.departed, account.span());
             ticket.written.push(cost);
         }
     }
@@ -128,7 +160,7 @@ impl Written {
         let mut fits = true;
         for (limit, &cost) in rules.limits.iter().zip(&ticket.written) {
             let account = self.open(limit);
-            account.log.on_refund(cost, ticket.left);
+            account.log.on_refund(cost, ticket.departed);
             fits &= account
                 .log
                 .falls_to(amount(limit.count) - cost, now, account.span())
@@ -140,7 +172,7 @@ impl Written {
 
     pub fn on_refund(&mut self, ticket: &Ticket, rules: &Rules) {
         for (limit, &cost) in rules.limits.iter().zip(&ticket.written) {
-            self.open(limit).log.on_refund(cost, ticket.left);
+            self.open(limit).log.on_refund(cost, ticket.departed);
         }
     }
 
@@ -149,7 +181,7 @@ impl Written {
             let account = self.open(limit);
             account
                 .log
-                .on_answer(cost, ticket.left, now, account.span());
+                .on_answer(cost, cost, ticket.departed, now, account.span());
         }
     }
 
@@ -167,47 +199,33 @@ impl Written {
             .unwrap_or(now)
     }
 
-    #[cfg(feature = "file")]
-    pub fn remember(&self, now: Time, to_wall: impl Fn(Time) -> Time) -> Vec<Spending> {
-        let accounts = self.0.iter().map(|account| {
-            let expiries = account.log.expiries(now, account.span()).into_iter();
-            let until = expiries
-                .map(|(time, amount)| (to_wall(time), amount.unsigned_abs()))
-                .collect();
-            Spending {
-                unit: account.unit,
-                per: account.per.as_micros() as u64,
-                until,
-            }
-        });
-        accounts
-            .filter(|spending| !spending.until.is_empty())
-            .collect()
+    pub fn snapshot(&self) -> Vec<snapshot::Account> {
+        let save = |account: &Account| snapshot::Account {
+            unit: account.unit,
+            per: account.per,
+            log: account.log.snapshot(),
+        };
+        self.0.iter().map(save).collect()
     }
 
-    #[cfg(feature = "file")]
-    pub fn recall(&mut self, memory: &[Spending], rules: &Rules, now: Time, wall: Time) {
-        for limit in &rules.limits {
-            let is_its = |spending: &&Spending| {
-                spending.unit == limit.unit.id()
-                    && u128::from(spending.per) == limit.per.as_micros()
-            };
-            let parts = memory
+    /// This worker's own guesses at costs are kept.
+    pub fn restore(&mut self, saved: &[snapshot::Account]) {
+        let restore = |saved: &snapshot::Account| {
+            let own = self
+                .0
                 .iter()
-                .find(is_its)
-                .into_iter()
-                .flat_map(|spending| spending.until.iter().take(1_024));
-            for &(until, spent) in parts.filter(|(until, _)| *until > wall) {
-                let account = self.open(limit);
-                let left = (until - wall).min(limit.per + account.span().transit);
-                account
-                    .log
-                    .enter(amount(spent), now + left - limit.per, account.span());
+                .find(|own| (own.unit, own.per) == (saved.unit, saved.per));
+            let average = own.map(|own| own.average).unwrap_or_default();
+            Account {
+                unit: saved.unit,
+                per: saved.per,
+                log: Log::restored(&saved.log),
+                average,
             }
-        }
+        };
+        self.0 = saved.iter().map(restore).collect();
     }
 
-    #[cfg(feature = "redis")]
     pub fn divide(&mut self, parts: u32) {
         self.0
             .iter_mut()
@@ -215,12 +233,11 @@ impl Written {
     }
 
     /// Enters what a worker spent on its own since `since`.
-    #[cfg(feature = "redis")]
     pub fn absorb(&mut self, alone: &Written, since: Time, rules: &Rules, now: Time) {
         for limit in &rules.limits {
             let spent = alone
                 .account(limit)
-                .map_or(0, |own| own.log.answered_since(since.max(now - own.per)));
+                .map_or(0, |own| own.log.counted_since(since.max(now - own.per)));
             let account = self.open(limit);
             account.log.enter(spent, now, account.span());
         }

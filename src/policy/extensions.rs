@@ -23,7 +23,7 @@ pub enum Priority {
 
 /// A request extension that says what the call draws from quotas of each unit.
 ///
-/// A unit that is not named is charged its recent average, and `requests` one.
+/// A unit that is not named is charged what earlier calls to the same endpoint cost.
 ///
 /// ```
 /// use tower_pace::Cost;

@@ -49,7 +49,6 @@ pub struct Policy {
     pub(crate) max_queued: usize,
     pub(crate) retry_writes_on_503: bool,
     pub(crate) hold_covers: HoldCovers,
-    #[cfg(feature = "redis")]
     pub(crate) require_store: bool,
     pub(crate) scope: OfRequest<Scope>,
     pub(crate) route: OfRequest<Id>,
@@ -68,7 +67,6 @@ impl Policy {
             max_queued: 1_000_000,
             retry_writes_on_503: false,
             hold_covers: HoldCovers::Host,
-            #[cfg(feature = "redis")]
             require_store: false,
             scope: None,
             route: None,
@@ -120,7 +118,8 @@ impl Policy {
         self
     }
 
-    /// Caps the calls in flight. A call is in flight until its response's headers arrive.
+    /// Caps the calls in flight. A call is in flight until its response's headers arrive, or until its
+    /// future has been woken and then not polled for 10 s.
     pub fn max_concurrency(mut self, calls: u32) -> Policy {
         self.rules.max_concurrency = Some(calls);
         self
@@ -152,13 +151,16 @@ impl Policy {
 
     /// How often a request may be sent, the first time included. 1 turns retries off; holds still apply.
     ///
-    /// The default is 8, not counting a batch or bulk call's attempts while the host refuses everything.
+    /// The default is 8. It does not count attempts that only find out whether an empty quota has more, nor a
+    /// batch or bulk call's while the host refuses everything.
     pub fn max_attempts(mut self, attempts: u32) -> Policy {
         self.max_attempts = Some(attempts);
         self
     }
 
     /// Bounds a call's waiting, over all its attempts. It fails as soon as the wait is known to be longer.
+    ///
+    /// A call that is kept back only by something that the layer guesses and has not tested goes instead.
     ///
     /// There is no bound by default. [`MaxWait`](crate::MaxWait) sets one for a single call.
     pub fn max_wait(mut self, wait: Duration) -> Policy {

@@ -139,8 +139,7 @@ where
                         .gate
                         .host_for(&host, &request.view())?
                         .lock()
-                        .inner
-                        .state
+                        .state_mut()
                         .ask_for_gap(delay);
                 }
             }

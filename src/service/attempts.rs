@@ -8,13 +8,12 @@ use super::reading;
 use crate::{
     Error, MaxWait, Outcome, RateLimitLayer, Request, RequestView, Response,
     gate::{Host, Place, Setback},
-    pace::{Answer, AnswerKind},
+    pace::{Answer, AnswerKind, Excuse},
     policy::{Target, host_name},
 };
 
 const DEFAULT_MAX_ATTEMPTS: u32 = 8;
 
-#[derive(Debug)]
 pub(super) struct Attempts {
     place: Place,
     sent: u32,
@@ -68,7 +67,7 @@ impl Attempts {
         let other = response
             .last_hop()
             .and_then(|hop| self.other_host(layer, hop, spare));
-        let host = other.as_ref().unwrap_or(&self.place.host);
+        let host = other.as_ref().unwrap_or(self.place.host());
         let mut answer = Answer {
             is_last_attempt: self.attempts_left == 1,
             ..Answer::bare()
@@ -86,7 +85,7 @@ impl Attempts {
                 .retry_in
                 .filter(|_| self.attempts_left > 1 && spare.is_none_or(is_safe))
             {
-                let host = &*self.place.host.name;
+                let host = &*self.place.host().name;
                 if spare.is_some_and(R::take_over) {
                     tracing::debug!(host, reason = "refusal", duration = ?wait, attempt = self.sent + 1, "retry");
                     self.prepare_retry(setback);
@@ -94,13 +93,12 @@ impl Attempts {
                 }
                 warn_of_lost_body(layer, host);
             }
-            #[cfg(feature = "redis")]
             self.place.record_refusal();
         }
-        if setback.is_some() || self.sent > 1 || !self.place.waited.is_zero() {
+        if setback.is_some() || self.sent > 1 || !self.place.waited().is_zero() {
             let outcome = Outcome {
                 attempts: self.sent,
-                waited: self.place.waited,
+                waited: self.place.waited(),
                 rate_limited: setback.is_some(),
             };
             response.extensions_mut().insert(outcome);
@@ -116,7 +114,7 @@ impl Attempts {
         spare: Option<&R>,
     ) -> Option<Arc<Host>> {
         let name = host_name::normalize(hop.scheme, hop.authority);
-        if !self.is_absolute || name.is_empty() || *name == *self.place.host.name {
+        if !self.is_absolute || name.is_empty() || *name == *self.place.host().name {
             return None;
         }
         let gate = &layer.shared.gate;
@@ -139,18 +137,27 @@ impl Attempts {
         let was_redirected = last_hop.is_some_and(|hop| match self.is_absolute {
             true => {
                 (hop.scheme, hop.path, hop.query) != (asked.scheme, asked.path, asked.query)
-                    || host_name::normalize(hop.scheme, hop.authority) != *self.place.host.name
+                    || host_name::normalize(hop.scheme, hop.authority) != *self.place.host().name
             }
             false => !hop.path.ends_with(asked.path) || hop.query != asked.query,
         });
         let was_not_carried_out =
-            kind != AnswerKind::Unavailable || self.place.host.policy.retry_writes_on_503;
+            kind != AnswerKind::Unavailable || self.place.host().policy.retry_writes_on_503;
         request.is_idempotent() || was_not_carried_out && !was_redirected
     }
 
+    /// Whether a refusal uses up one of the call's attempts. Where the user has set their number, every one does.
+    fn uses_attempt(&self, setback: Setback) -> bool {
+        let is_excused = match setback.refusal.excuse {
+            Some(Excuse::EmptyQuota) => true,
+            Some(Excuse::Outage) => self.place.is_patient(),
+            None => false,
+        };
+        !is_excused || self.place.host().policy.max_attempts.is_some()
+    }
+
     fn prepare_retry(&mut self, setback: Setback) {
-        let is_unbounded = self.place.host.policy.max_attempts.is_none() && self.place.is_patient();
-        self.attempts_left -= u32::from(!(is_unbounded && setback.refusal.is_outage));
+        self.attempts_left -= u32::from(self.uses_attempt(setback));
         self.place.back_off(setback.refusal.own_backoff);
     }
 
@@ -161,7 +168,7 @@ impl Attempts {
         status: StatusCode,
         setback: Setback,
     ) {
-        let (host, reason) = (&*other.unwrap_or(&self.place.host).name, status.as_str());
+        let (host, reason) = (&*other.unwrap_or(self.place.host()).name, status.as_str());
         let duration = setback
             .retry_in
             .or(setback.refusal.hold)
@@ -172,8 +179,8 @@ impl Attempts {
             layer
                 .shared
                 .gate
-                .keeper
-                .iter()
+                .keeper()
+                .into_iter()
                 .for_each(|keeper| keeper.on_hold());
         }
     }

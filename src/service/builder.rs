@@ -122,7 +122,7 @@ impl Builder {
             self.max_idle_hosts,
             self.keeper,
         ));
-        if let Some(keeper) = gate.keeper.clone() {
+        if let Some(keeper) = gate.keeper().cloned() {
             keeper
                 .on_start(&gate)
                 .map_err(|error| ConfigError::new(format!("cannot use the store: {error}")))?;

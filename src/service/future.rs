@@ -94,6 +94,8 @@ where
             }
             (None, _) => panic!("ResponseFuture was polled after it finished"),
         };
+        let watched = attempts.place().on_poll(cx.waker());
+        let cx = &mut Context::from_waker(watched.as_ref().unwrap_or(cx.waker()));
         loop {
             match this.stage.as_mut().project() {
                 StageRef::Waiting { .. } => {

@@ -37,8 +37,8 @@ pub(crate) struct Shared {
 impl Drop for Shared {
     fn drop(&mut self) {
         self.gate
-            .keeper
-            .iter()
+            .keeper()
+            .into_iter()
             .for_each(|keeper| keeper.on_stop(&self.gate));
     }
 }
@@ -72,7 +72,8 @@ impl RateLimitLayer {
         }
     }
 
-    /// Forgets a host's hold, budget and pace in every scope and in the store, and lets its queue go.
+    /// Forgets a host's hold, budget and pace in every scope and in the store, and lets its queue go. What
+    /// was spent under written limits stays spent.
     ///
     /// `host` is a name, with a port if that is not the default, or a URL.
     pub fn reset(&self, host: &str) {
@@ -103,7 +104,7 @@ impl RateLimitLayer {
     /// If the store cannot be written. With no store it does nothing.
     pub async fn flush(&self) -> io::Result<()> {
         let gate = &self.shared.gate;
-        match &gate.keeper {
+        match gate.keeper() {
             Some(keeper) => keeper.flush(gate).await,
             None => Ok(()),
         }

@@ -2,12 +2,12 @@
 
 use std::{borrow::Cow, time::SystemTime};
 
-use http::{StatusCode, header};
+use http::{Method, StatusCode, header};
 
 use crate::{
     Cost, Policy, Priority, RateLimitLayer, RequestView, ResponseView, Verdict,
     headers::{self, Id, Signals},
-    pace::{Answer, AnswerKind, Call, History},
+    pace::{Answer, AnswerKind, Call, Form, History},
     policy::{Target, host_name},
 };
 
@@ -37,9 +37,41 @@ pub(super) fn call(request: &RequestView<'_>, layer: &RateLimitLayer, policy: &P
     let cost = cost.or_else(|| policy.cost.as_ref()?(request));
     Call {
         route: route.unwrap_or_else(|| first_segment(request.path())),
+        endpoint: route.unwrap_or_else(|| endpoint(request)),
+        form: form(request),
         bulk: *request.extension().unwrap_or(&layer.priority) == Priority::Bulk,
         costs: cost.map(|cost| cost.0).unwrap_or_default(),
         history: History::default(),
+    }
+}
+
+/// The method, and the path with its ids taken out: `GET /v2/users/17/posts` and `GET /v2/users/18/posts` are one
+/// endpoint.
+fn endpoint(request: &RequestView<'_>) -> Id {
+    let segments = request
+        .path()
+        .split('/')
+        .filter(|segment| !segment.is_empty());
+    segments.fold(Id::of(request.method().as_str()), |id, segment| {
+        id.and("/").and(if is_id(segment) { "*" } else { segment })
+    })
+}
+
+/// Numbers, UUIDs, hashes and most tokens have a digit. So do versions, which are no ids.
+fn is_id(segment: &str) -> bool {
+    let is_version = matches!(
+        segment.as_bytes(),
+        [b'v' | b'V', b'0'..=b'9'] | [b'v' | b'V', b'0'..=b'9', _]
+    );
+    !is_version && segment.bytes().any(|byte| byte.is_ascii_digit())
+}
+
+fn form(request: &RequestView<'_>) -> Form {
+    let is_condition = |name| name == header::IF_NONE_MATCH || name == header::IF_MODIFIED_SINCE;
+    match *request.method() {
+        Method::HEAD => Form::Head,
+        Method::GET if request.headers().keys().any(is_condition) => Form::Conditional,
+        _ => Form::Plain,
     }
 }
 
@@ -51,6 +83,7 @@ fn first_segment(path: &str) -> Id {
 /// Fills `answer` in place, because an answer is large and this runs for every response.
 pub(super) fn answer(response: &ResponseView<'_>, policy: &Policy, answer: &mut Answer) {
     let status = response.status;
+    answer.status = status;
     let signals = &mut answer.signals;
     headers::parse_into(signals, status, response.headers, SystemTime::now);
     let verdict = policy

@@ -6,10 +6,10 @@ use tower_pace::{Pacing, Policy};
 use crate::mock::*;
 
 #[tokio::test(start_paused = true)]
-async fn the_first_call_goes_alone_and_unanswered_scouts_are_followed() {
+async fn the_first_call_goes_alone_and_unanswered_scouts_double() {
     let server = Mock::new(|_| after(5.0, reply(200, "age: 9")));
     burst(&server.client(), "/", 6).await;
-    assert_eq!(server.times(), [0.0, 2.0, 4.0, 5.0, 5.0, 5.0]);
+    assert_eq!(server.times(), [0.0, 2.0, 2.0, 4.0, 4.0, 4.0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -172,33 +172,14 @@ async fn another_user_of_the_key_lowers_credit() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_budget_that_proved_wrong_is_spent_evenly_for_a_while() {
-    let mut window = Window::new(600, 60.0);
-    let server = Mock::new(move |hit| {
-        if hit.index == 1 {
-            reply(429, "")
-        } else {
-            window.answer(hit)
-        }
-    });
-    let client = server.client();
-    in_turn(&client, "/", 10).await;
-    server.gaps()[2..]
-        .iter()
-        .for_each(|gap| assert_within(*gap, 0.09, 0.12));
-    sleep(secs(200.0)).await;
-    in_turn(&client, "/", 10).await;
-    assert!(server.gaps()[11..].iter().all(|gap| *gap == 0.0));
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_limit_alone_is_spread_over_its_window() {
     for (headers, gap) in [
         ("x-ratelimit-limit: 30", 2.0),
         ("ratelimit-policy: \"p\";q=20;w=10", 0.5),
     ] {
         let server = Mock::new(move |_| reply(200, headers));
-        burst(&server.client(), "/", 8).await;
+        // An assumed window is tested once it has cost 10 s, which is after these calls.
+        burst(&server.client(), "/", 6).await;
         server
             .gaps()
             .iter()

@@ -19,10 +19,15 @@ async fn a_host_that_never_refuses_is_soon_not_slowed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn silence_lets_one_more_go_each_scout_interval() {
+async fn silence_doubles_the_calls_in_flight_each_scout_interval() {
     let server = Mock::new(|hit| after(if hit.index == 0 { 0.0 } else { 100.0 }, ok()));
-    burst(&server.client(), "/", 11).await;
-    assert_eq!(server.times()[8..], [0.0, 2.0, 4.0]);
+    burst(&server.client(), "/", 65).await;
+    let waves: Vec<_> = server
+        .times()
+        .chunk_by(|a, b| a == b)
+        .map(|wave| (wave[0], wave.len()))
+        .collect();
+    assert_eq!(waves, [(0.0, 9), (2.0, 8), (4.0, 16), (6.0, 32)]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,8 +3,10 @@
 mod bodies;
 mod buckets;
 mod budget;
+mod costs;
 mod discovery;
 mod events;
+mod fading;
 mod hosts;
 mod mock;
 mod policies;
@@ -15,3 +17,4 @@ mod robots;
 mod stacks;
 #[cfg(feature = "file")]
 mod state_file;
+mod unstated_windows;

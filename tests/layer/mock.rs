@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::join_all;
+use futures_util::{StreamExt, future::join_all, stream};
 use http::{Request, Response, request::Parts};
 use tokio::time::{Instant, sleep};
 use tower::{Layer, Service};
@@ -260,6 +260,34 @@ pub async fn in_turn(client: &Client, target: &str, calls: usize) {
     for _ in 0..calls {
         assert_eq!(status(client, target).await, 200);
     }
+}
+
+/// Makes the calls, so many at a time. Returns how many did not succeed.
+pub async fn work(
+    client: &Client,
+    request: impl Fn() -> Request<String>,
+    calls: usize,
+    callers: usize,
+) -> usize {
+    let replies = stream::iter(0..calls)
+        .map(|_| client.send(request()))
+        .buffer_unordered(callers);
+    let is_lost = |reply: &Reply| {
+        !reply
+            .as_ref()
+            .is_ok_and(|response| response.status().as_u16() < 400)
+    };
+    replies
+        .filter(|reply| std::future::ready(is_lost(reply)))
+        .count()
+        .await
+}
+
+/// The seconds that a step takes.
+pub async fn timed(step: impl Future<Output = ()>) -> f64 {
+    let start = Instant::now();
+    step.await;
+    start.elapsed().as_secs_f64()
 }
 
 pub fn error(reply: Reply) -> Error {

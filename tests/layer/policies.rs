@@ -49,6 +49,20 @@ async fn twice_a_written_limit_meets_no_refusal_from_a_silent_server() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_reset_leaves_spent_what_was_spent_under_a_written_limit() {
+    let server = Mock::new(|_| after(0.05, ok()));
+    let client = server.with(Policy::new().limit(10, secs(60.0)));
+    tokio::join!(burst(&client, "/", 30), async {
+        for _ in 0..40 {
+            sleep(secs(0.04)).await;
+            client.pacer().reset("a.test");
+        }
+    });
+    assert_eq!(busiest(&server, 60.0), 10);
+    assert_within(server.now(), 120.0, 121.0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_stricter_of_written_and_learned_wins() {
     for (written, most) in [(5, 5), (50, 10)] {
         let server = Window::new(10, 10.0).serve();

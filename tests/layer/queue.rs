@@ -19,7 +19,8 @@ async fn first_come_first_served_and_a_retry_keeps_its_place() {
         .iter()
         .map(|hit| hit.path().to_owned())
         .collect();
-    assert_eq!(seen, ["/a", "/b", "/c", "/c", "/d", "/a", "/e"]);
+    // The scout after the hold is a call to another endpoint, and the retry goes right after it.
+    assert_eq!(seen, ["/a", "/b", "/c", "/d", "/c", "/a", "/e"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -151,6 +152,26 @@ async fn futures_that_are_no_longer_polled_block_nobody() {
     assert_eq!(waiting.await.unwrap().unwrap().status(), 200);
     // Each of the three is the scout for 2 s, and a waiter that does not keep time looks in late.
     assert_within(server.now(), 16.0, 25.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_place_of_a_call_that_is_no_longer_polled_lapses() {
+    let server = Mock::new(|_| after(1.0, ok()));
+    let client = server.with(Policy::new().max_concurrency(1));
+    // The first is in flight when it is forgotten, and the second is admitted only later.
+    let mut forgotten = [get("/"), get("/")].map(|request| Box::pin(client.send(request)));
+    for call in &mut forgotten {
+        assert!(poll!(call).is_pending());
+    }
+    assert_within(timed(in_turn(&client, "/", 1)).await, 22.0, 28.0);
+
+    // Both still end well if they are taken up again, and the cap still holds.
+    assert!(join_all(forgotten).await.iter().all(Result::is_ok));
+    let before = server.hits().len();
+    burst(&client, "/", 5).await;
+    assert!(server.hits()[before..].iter().all(|hit| hit.in_flight == 1));
+    let status = client.pacer().status("a.test").unwrap();
+    assert_eq!((status.in_flight(), status.sent()), (0, 8));
 }
 
 #[test]

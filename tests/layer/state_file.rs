@@ -5,7 +5,11 @@ use std::{fs, path::Path};
 use tower::Layer;
 use tower_pace::{FileStore, Policy, RateLimitLayer};
 
-use crate::{events::with_secrets, mock::*};
+use crate::{
+    events::with_secrets,
+    fading::{call_each_second_until, two_outages},
+    mock::*,
+};
 
 fn run(path: &Path, policy: Policy, server: &Mock) -> Client {
     RateLimitLayer::builder()
@@ -88,6 +92,75 @@ async fn the_pace_carries_over_but_the_cap_and_giving_up_do_not() {
     drop(client);
     in_turn(&run(&path, Policy::crawler(), &server), "/", 2).await;
     assert_within(server.gaps()[3], 8.0, 8.01);
+}
+
+#[tokio::test(start_paused = true)]
+async fn outages_leave_no_pace_in_the_file() {
+    let ((_folder, path), server) = (state_file(), two_outages(503, String::new()));
+    call_each_second_until(&run(&path, Policy::new(), &server), &server, 280.0).await;
+    assert_within(
+        timed(burst(&run(&path, Policy::new(), &server), "/", 500)).await,
+        0.0,
+        0.5,
+    );
+}
+
+/// Changes the entry of `a.test` in a state file.
+fn edit(path: &Path, change: impl FnOnce(&mut serde_json::Value)) {
+    let mut json: serde_json::Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    change(&mut json["hosts"]["a.test"]);
+    fs::write(path, json.to_string()).unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crawlers_gap_does_not_slow_another_policy() {
+    // Release 0.1 did not say whose gap it saved, so its gaps are tested first.
+    for (is_from_release_0_1, most) in [(false, 0.5), (true, 20.0)] {
+        let ((_folder, path), server) = (state_file(), Mock::new(|_| after(0.05, ok())));
+        in_turn(&run(&path, Policy::crawler(), &server), "/", 2).await;
+        if is_from_release_0_1 {
+            edit(&path, |entry| {
+                drop(entry.as_object_mut().unwrap().remove("gap_origin"))
+            });
+        }
+        for most in [most, 0.5] {
+            assert_within(
+                timed(burst(&run(&path, Policy::new(), &server), "/", 1_000)).await,
+                0.0,
+                most,
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clock_that_was_set_back_lengthens_nothing() {
+    let ((_folder, path), server) = (
+        state_file(),
+        Mock::first(429, &format!("retry-after: 60\n{}", trio(5, 0, 60.0))),
+    );
+    assert_eq!(
+        status(&run(&path, Policy::new().max_attempts(1), &server), "/").await,
+        429
+    );
+    edit(&path, |entry| {
+        for time in ["/saved", "/held_until", "/budget/quotas/0/reset"] {
+            let time = entry.pointer_mut(time).unwrap();
+            *time = (time.as_i64().unwrap() + 3_600_000_000).into();
+        }
+    });
+    in_turn(&run(&path, Policy::new(), &server), "/", 1).await;
+    assert_within(server.now(), 60.0, 61.01);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reset_keeps_written_spending_in_the_file() {
+    let ((_folder, path), server) = (state_file(), Mock::new(|_| ok()));
+    let policy = || Policy::new().limit(4, secs(600.0));
+    burst(&run(&path, policy(), &server), "/", 4).await;
+    run(&path, policy(), &server).pacer().reset("a.test");
+    in_turn(&run(&path, policy(), &server), "/", 1).await;
+    assert_within(server.now(), 590.0, 601.0);
 }
 
 #[tokio::test]

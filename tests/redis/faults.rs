@@ -159,15 +159,23 @@ pub async fn a_newer_format_is_left_alone() {
         Limit::new(1_000, Duration::from_secs(60)).serve().await,
     );
     let key = format!("tower-pace:{{{}}}", url.trim_start_matches("http://"));
-    redis.ask::<()>(&format!("HSET {key} format 2 state unknown"));
-    let worker = peer(&redis, Policy::new());
-    assert_eq!(calls_allowed(&worker, &url, 3).await, 3);
-    worker.pacer().reset(&url);
-    assert!(worker.pacer().flush().await.is_err());
-    assert_eq!(
-        redis.ask::<Vec<String>>(&format!("HGETALL {key}")),
-        ["format", "2", "state", "unknown"]
-    );
+    for fields in [
+        "format 3 state unknown",
+        "format 1 facts_format 3 facts unknown",
+    ] {
+        redis.ask::<()>(&format!("DEL {key}"));
+        redis.ask::<()>(&format!("HSET {key} {fields}"));
+        let worker = peer(&redis, Policy::new());
+        assert_eq!(calls_allowed(&worker, &url, 3).await, 3);
+        worker.pacer().reset(&url);
+        assert!(worker.pacer().flush().await.is_err());
+        assert_eq!(
+            redis
+                .ask::<Vec<String>>(&format!("HGETALL {key}"))
+                .join(" "),
+            fields
+        );
+    }
 }
 
 /// Sends every command twice and gives the second reply, as a client does that repeats one after a timeout.

@@ -35,6 +35,7 @@ fn main() {
         sharing::workers_share_a_budget_on_a_cluster,
         sharing::one_refusal_holds_every_worker_without_polling,
         sharing::written_limits_and_the_concurrency_cap_are_shared,
+        sharing::a_reset_leaves_written_spending_spent,
         sharing::the_bulk_reserve_is_shared,
         sharing::scopes_share_a_hold_and_a_reset_and_keys_keep_no_secret,
         sharing::a_password_or_the_users_own_connection,

@@ -200,6 +200,20 @@ pub async fn written_limits_and_the_concurrency_cap_are_shared() {
     );
 }
 
+pub async fn a_reset_leaves_written_spending_spent() {
+    let (redis, url) = (
+        Redis::start(&[]),
+        Limit::new(1_000, Duration::from_secs(60)).serve().await,
+    );
+    let [first, resetting, last] =
+        [(); 3].map(|()| peer(&redis, Policy::new().limit(10, Duration::from_secs(600))));
+    assert_eq!(calls_allowed(&first, &url, 6).await, 6);
+    resetting.pacer().reset(&url);
+    resetting.pacer().flush().await.unwrap();
+    assert_eq!(calls_allowed(&last, &url, 2).await, 2);
+    assert_eq!(calls_allowed(&first, &url, 6).await, 2);
+}
+
 pub async fn the_bulk_reserve_is_shared() {
     let (redis, url) = (
         Redis::start(&[]),

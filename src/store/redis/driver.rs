@@ -5,10 +5,11 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
-    follower::{Follower, Next, replica},
+    follower::{Follower, Next},
     link::{Link, RETRY, Swapped},
+    replica::replica,
 };
-use crate::gate::{Host, Locked, replica::Spawn};
+use crate::gate::{Host, Locked};
 
 /// The task ends when its host has been idle for this long, or for the second if Redis is out of reach.
 const IDLE: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(30));
@@ -16,18 +17,18 @@ const IDLE: (Duration, Duration) = (Duration::from_millis(250), Duration::from_s
 const FOREIGN_RETRY: Duration = Duration::from_secs(10);
 const MAX_BACKOFF: Duration = Duration::from_millis(16);
 
-impl Spawn for Link {
-    fn spawn(self: Arc<Self>, host: Arc<Host>, alive: Arc<()>) {
-        let Ok(runtime) = tokio::runtime::Handle::try_current() else {
-            return;
-        };
-        // A runtime that is shutting down drops the task here, under the host's lock. So the driver, whose drop
-        // takes that lock, is made inside the task.
-        runtime.spawn(async move {
-            let _alive = alive;
-            Driver::start(self, host).run().await;
-        });
-    }
+/// Starts the task, which keeps `alive` for as long as it exists. This is called with the host locked, and does
+/// nothing outside a runtime.
+pub(super) fn spawn(link: Arc<Link>, host: Arc<Host>, alive: Arc<()>) {
+    let Ok(runtime) = tokio::runtime::Handle::try_current() else {
+        return;
+    };
+    // A runtime that is shutting down drops the task here, under the host's lock. So the driver, whose drop takes
+    // that lock, is made inside the task.
+    runtime.spawn(async move {
+        let _alive = alive;
+        Driver::start(link, host).run().await;
+    });
 }
 
 struct Driver {
@@ -39,12 +40,7 @@ struct Driver {
 
 impl Driver {
     fn start(link: Arc<Link>, host: Arc<Host>) -> Driver {
-        let notes = replica(&mut host.lock()).notes.take();
-        let follower = Some(
-            notes
-                .and_then(|notes| notes.downcast().ok())
-                .unwrap_or_default(),
-        );
+        let follower = Some(replica(&mut host.lock()).take_follower());
         Driver {
             link,
             host,
@@ -54,7 +50,7 @@ impl Driver {
 
     async fn run(mut self) {
         let (link, host) = (self.link.clone(), self.host.clone());
-        let wake = replica(&mut host.lock()).wake.clone();
+        let wake = replica(&mut host.lock()).wake();
         let (mut busy, mut conflicts, mut is_probing) = (Instant::now(), 0u32, false);
         while let Some(next) = self.next(&mut busy, is_probing) {
             let round = match next {
@@ -80,7 +76,8 @@ impl Driver {
             let pause = match reply {
                 Some(reply) if !matches!(reply.outcome, Swapped::Foreign { .. }) => {
                     let is_lost = follower.on_reply(&mut host.lock(), *round, reply, link.worker);
-                    (is_probing, conflicts) = (false, if is_lost { conflicts + 1 } else { 0 });
+                    is_probing = false;
+                    conflicts = if is_lost { conflicts + 1 } else { 0 };
                     backoff(conflicts, sent.elapsed())
                 }
                 failed => {
@@ -140,8 +137,8 @@ fn backoff(conflicts: u32, round_trip: Duration) -> Duration {
 }
 
 fn hand_back(host: &mut Locked<'_>, follower: Option<Box<Follower>>) {
-    replica(host).notes = follower.map(|follower| follower as _);
-    host.on_driver_gone();
+    replica(host).on_driver_gone(follower);
+    host.on_store_task_gone();
 }
 
 /// The runtime may end before the host's calls do, which may be on another.

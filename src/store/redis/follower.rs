@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::{
+    format1,
+    format2::{self, Shared},
     link::{Reply, Swap, Swapped},
+    replica::{Covered, replica},
     roster::{LEASE, Roster, TURN},
 };
 use crate::{
-    gate::{Locked, Plan, replica::Replica},
+    gate::{Locked, Plan},
     pace::{Reason, State, Time},
 };
 
@@ -27,11 +28,11 @@ const MAX_TTL: Duration = Duration::from_secs(400 * 86_400);
 /// A larger change of skew, in microseconds, means another clock.
 const CLOCK_JUMP: i64 = 250_000;
 
-/// The bytes in Redis. Changing this or anything in it changes the format.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Stored {
-    pub state: State,
-    pub roster: Roster,
+/// A state that is planned on, and stored if the plan changes it.
+#[derive(Debug)]
+struct Draft {
+    state: State,
+    roster: Roster,
 }
 
 #[derive(Debug, Default)]
@@ -39,6 +40,9 @@ pub(super) struct Follower {
     /// The stored version that the host's state follows from. `None` until it has been read.
     version: Option<Vec<u8>>,
     roster: Roster,
+    /// The host's state without the journal. It has this worker's guesses, which must not be taught the same
+    /// answer again when the journal is replayed.
+    base: Option<State>,
     /// When the host was last reset, as Redis reported it. `None` before the first contact.
     reset: Option<i64>,
     /// These are by the local clock.
@@ -58,42 +62,33 @@ pub(super) enum Next {
 pub(super) struct Round {
     pub swap: Swap,
     /// The state and decisions that stand if the swap wins.
-    result: Option<(Stored, Plan)>,
-    /// How much of the journal, and how many flushes, it covers.
-    steps: usize,
-    flushes: usize,
+    result: Option<(Draft, Plan)>,
+    covered: Covered,
     sent: Time,
-}
-
-pub(super) fn replica<'a>(host: &'a mut Locked<'_>) -> &'a mut Replica {
-    host.inner
-        .replica
-        .as_mut()
-        .expect("only a shared host has a follower")
 }
 
 impl Follower {
     pub fn next(&mut self, host: &mut Locked<'_>, worker: u64) -> Next {
         let (local, now, (in_flight, queued)) = (host.now.local, host.now.time(), host.load());
         let shared = replica(host);
-        let (has_steps, is_flushing) = (!shared.journal.is_empty(), !shared.flushes.is_empty());
-        if !(has_steps || shared.wants_reset || is_flushing || queued > 0 || in_flight > 0) {
+        let (has_steps, is_flushing) = (!shared.journal().is_empty(), shared.is_flushing());
+        if !(has_steps || shared.wants_reset() || is_flushing || queued > 0 || in_flight > 0) {
             return Next::Idle;
         }
-        if self.version.is_none() || shared.wants_reset {
+        if self.version.is_none() || shared.wants_reset() {
             return Next::Swap(self.read(host));
         }
 
-        let mut stored = Stored {
-            state: host.inner.state.clone(),
+        let mut draft = Draft {
+            state: host.state().clone(),
             roster: self.roster.clone(),
         };
-        stored.roster.enter(worker, now).in_flight = in_flight;
-        stored.state.set_in_flight(stored.roster.in_flight());
-        let others_in_flight = stored.roster.in_flight() > in_flight;
+        draft.roster.enter(worker, now).in_flight = in_flight;
+        draft.state.set_in_flight(draft.roster.in_flight());
+        let others_in_flight = draft.roster.in_flight() > in_flight;
         let plan = host.plan(
-            &mut stored.state,
-            self.allowance(host, &stored.roster, worker),
+            &mut draft.state,
+            self.allowance(host, &draft.roster, worker),
         );
         let blocked = plan.first_blocked();
         let is_yielding = blocked.is_some_and(|blocked| blocked.reason == Reason::Queue);
@@ -102,7 +97,7 @@ impl Follower {
             .or(Some(local))
             .filter(|_| is_yielding && plan.admitted() == 0);
 
-        let own = stored.roster.enter(worker, now);
+        let own = draft.roster.enter(worker, now);
         // A wait that an answer may end can end at any moment. Bulk calls claim no turn for that.
         let due = blocked.map(
             |blocked| match blocked.is_bulk && blocked.until != Time::NEVER {
@@ -110,7 +105,8 @@ impl Follower {
                 false => blocked.at_least.shifted(host.now.skew),
             },
         );
-        // Making way is no reason for others to make way in turn.
+        // A worker that waits only because it is another's turn claims no turn of its own. Otherwise two workers
+        // would each keep making way for the other.
         let is_news = |due: &Time| !is_yielding && !own.is_due(*due, TURN / 2);
         let new_due = due.filter(is_news);
         let heartbeat = if in_flight > 0 {
@@ -119,7 +115,7 @@ impl Follower {
             Time::NEVER
         };
         self.unsent_since = self.unsent_since.or(Some(local)).filter(|_| has_steps);
-        let is_held = host.inner.state.held_until() > now;
+        let is_held = host.state().held_until() > now;
         let send_steps =
             self.unsent_since.map_or(
                 Time::NEVER,
@@ -154,7 +150,7 @@ impl Follower {
             } else {
                 (self.poll * 3 / 2).clamp(POLL.0, POLL.1)
             };
-            return Next::Swap(self.round(host, Some((stored, plan)), writes.then_some(worker)));
+            return Next::Swap(self.round(host, Some((draft, plan)), writes.then_some(worker)));
         }
         let wake = plan.next.min(poll).min(heartbeat).min(send_steps);
         host.carry_out(plan);
@@ -166,10 +162,7 @@ impl Follower {
     }
 
     fn allowance(&self, host: &Locked<'_>, roster: &Roster, worker: u64) -> u32 {
-        let room = host
-            .inner
-            .state
-            .room(&host.host.policy.rules, host.now.time());
+        let room = host.state().room(&host.host.policy.rules, host.now.time());
         let has_waited = self
             .yielding_since
             .is_some_and(|since| host.now.local - since > MAX_COURTESY);
@@ -187,23 +180,28 @@ impl Follower {
     fn round(
         &self,
         host: &mut Locked<'_>,
-        result: Option<(Stored, Plan)>,
+        result: Option<(Draft, Plan)>,
         writer: Option<u64>,
     ) -> Box<Round> {
         let (now, rules) = (host.now.time(), &host.host.policy.rules);
         let written = result
             .as_ref()
             .zip(writer)
-            .map(|((stored, _), worker)| (stored, worker));
-        let state = written.map_or(&host.inner.state, |(stored, _)| &stored.state);
+            .map(|((draft, _), worker)| (draft, worker));
+        let state = written.map_or(host.state(), |(draft, _)| &draft.state);
         let mut swap = Swap {
             read: self.version.clone(),
             version: written
-                .and_then(|(stored, worker)| stored.roster.get(worker))
+                .and_then(|(draft, worker)| draft.roster.get(worker))
                 .map_or(0, |own| own.version),
-            state: written
-                .and_then(|(stored, _)| postcard::to_allocvec(stored).ok())
-                .unwrap_or_default(),
+            state: written.map_or(Vec::new(), |(draft, _)| {
+                let (snapshot, roster) = (draft.state.snapshot(rules), draft.roster.clone());
+                format2::encode(Shared {
+                    snapshot,
+                    roster,
+                    last_reset: self.reset.unwrap_or(0),
+                })
+            }),
             ttl: (state.matters_until(rules, now) - now).min(MAX_TTL) + KEY_TTL,
             // Before the first contact, our times are not on Redis's clock.
             hold: self.reset.map_or(Time::PAST, |_| state.held_until()),
@@ -211,17 +209,16 @@ impl Follower {
             wants_reset: false,
         };
         let (sent, writes, shared) = (host.now.local, written.is_some(), replica(host));
-        swap.wants_reset = std::mem::take(&mut shared.wants_reset);
-        let (steps, flushes) = if writes {
-            (shared.journal.len(), shared.flushes.len())
+        swap.wants_reset = shared.take_reset();
+        let covered = if writes {
+            shared.unstored()
         } else {
-            (0, 0)
+            Covered::default()
         };
         Box::new(Round {
             swap,
             result,
-            steps,
-            flushes,
+            covered,
             sent,
         })
     }
@@ -236,54 +233,58 @@ impl Follower {
     ) -> bool {
         let shift = self.set_clock(host, round.sent, reply.now);
         self.synced = host.now.local;
-        if replica(host).wants_reset {
+        if replica(host).wants_reset() {
             return false; // It was reset here meanwhile, which voids whatever this round did.
         }
         let Round {
             swap,
             result,
-            steps,
-            flushes,
+            covered,
             ..
         } = round;
         let has_written = !swap.state.is_empty();
+        let is_newer = |known: i64| reply.reset > known && !swap.wants_reset;
+        let was_reset = self.reset.is_some_and(is_newer);
         let (stored, plan) = match (reply.outcome, result) {
             (Swapped::Done, Some((_, plan))) if !has_written => {
                 host.carry_out(plan);
                 return false;
             }
-            (Swapped::Done, Some((stored, plan))) => {
+            (Swapped::Done, Some((draft, plan))) => {
                 self.version = Some(swap.version.to_string().into_bytes());
-                (Some(stored), Some(plan))
+                (Some(draft), Some(plan))
             }
-            (Swapped::Conflict { version, state }, result) => {
+            (
+                Swapped::Conflict {
+                    version,
+                    state,
+                    format,
+                },
+                result,
+            ) => {
                 self.version = Some(version);
-                let stored = postcard::from_bytes::<Stored>(&state)
-                    .ok()
-                    .filter(|stored| stored.state.is_sound());
+                let shared = decode(&state, format, reply.reset);
                 // A client that repeats a command can make a swap conflict with itself.
-                let own = stored.as_ref().and_then(|stored| stored.roster.get(worker));
+                let own = shared.as_ref().and_then(|shared| shared.roster.get(worker));
                 let was_stored = has_written && own.is_some_and(|own| own.version == swap.version);
-                (stored, result.filter(|_| was_stored).map(|(_, plan)| plan))
+                let (draft, plan) = result.filter(|_| was_stored).unzip();
+                let base = draft.map(|draft| draft.state).or(self.base.take());
+                let base = base.filter(|_| !was_reset && !swap.wants_reset);
+                (
+                    shared.map(|shared| restore(base, shared, reply.reset, host)),
+                    plan,
+                )
             }
             _ => return false,
         };
         if plan.is_some() {
-            let shared = replica(host);
-            shared.journal.drain(..steps.min(shared.journal.len()));
-            for flush in shared.flushes.drain(..flushes.min(shared.flushes.len())) {
-                let _caller_left = flush.send(Ok(()));
-            }
+            replica(host).on_stored(covered);
             self.unsent_since = None;
         }
-        let was_reset = self
-            .reset
-            .replace(reply.reset)
-            .is_some_and(|known| reply.reset > known)
-            && !swap.wants_reset;
+        self.reset = Some(reply.reset);
         self.rebase(host, stored, was_reset, shift);
         let now = host.now.time();
-        host.inner.state.hold_until(reply.hold, now);
+        host.state_mut().hold_until(reply.hold, now);
         let is_lost = has_written && plan.is_none();
         plan.into_iter().for_each(|plan| host.carry_out(plan));
         is_lost
@@ -313,53 +314,75 @@ impl Follower {
     fn rebase(
         &mut self,
         host: &mut Locked<'_>,
-        stored: Option<Stored>,
+        stored: Option<Draft>,
         was_reset: bool,
         shift: i64,
     ) {
         let (now, rules) = (host.now, &host.host.policy.rules);
-        let alone_since = replica(host).alone_since.take();
+        let alone_since = replica(host).on_contact();
         if stored.is_none() && !was_reset && shift.abs() <= CLOCK_JUMP {
             // Redis has nothing, or lost it. What we know, journal included, is the best that there is.
-            return host.inner.state.make_whole();
+            return host.state_mut().make_whole();
         }
-        let Stored { mut state, roster } = stored.unwrap_or_else(|| Stored {
+        let Draft { mut state, roster } = stored.unwrap_or_else(|| Draft {
             state: State::new(fastrand::u32(..)),
             roster: Roster::default(),
         });
-        replica(host)
-            .journal
-            .iter()
-            .for_each(|step| step.replay(&mut state, rules, now.time()));
-        if !was_reset {
-            state.inherit(&host.inner.state, shift, now.time());
+        self.base = Some(state.clone());
+        for step in replica(host).journal() {
+            step.replay(&mut state, rules, now.time());
         }
-        if let Some(since) = alone_since.filter(|_| !was_reset) {
+        if !was_reset {
+            state.inherit(host.state(), shift, now.time());
+        }
+        if let Some(since) = alone_since {
             state.absorb(
-                &host.inner.state,
+                host.state(),
                 since.shifted(now.skew - shift),
                 rules,
                 now.time(),
             );
         }
-        (host.inner.state, self.roster) = (state, roster);
+        *host.state_mut() = state;
+        self.roster = roster;
     }
 
     /// Redis is out of reach: goes on with this worker's share. The round is not repeated.
     pub fn on_failure(&mut self, host: &mut Locked<'_>, round: &Round, worker: u64) {
-        let (now, shared) = (host.now, replica(host));
+        let now = host.now;
         self.version = None;
-        shared.wants_reset |= round.swap.wants_reset;
-        shared.journal.clear();
-        for flush in shared.flushes.drain(..) {
-            let _caller_left = flush.send(Err(std::io::Error::other("Redis is out of reach")));
-        }
-        if shared.alone_since.is_none() {
-            shared.alone_since = Some(now.local);
-            // Those who were there when we last looked, since none of them can be heard from now.
+        if replica(host).on_failure(round.swap.wants_reset, now.local) {
+            // The budget is split among those who were there when we last looked, since none can be heard from now.
             self.roster.enter(worker, self.synced.shifted(now.skew));
-            host.inner.state.split(self.roster.len(), fastrand::u32(..));
+            host.state_mut().split(self.roster.len(), fastrand::u32(..));
         }
         host.dispatch();
+    }
+}
+
+/// `None` if Redis has no state, or a damaged one.
+fn decode(bytes: &[u8], format: i64, last_reset: i64) -> Option<Shared> {
+    match format {
+        _ if bytes.is_empty() => None,
+        // A reset deletes a state in format 1, so one that is still there is newer than the last.
+        1 => format1::decode(bytes).map(|(snapshot, roster)| Shared {
+            snapshot,
+            roster,
+            last_reset,
+        }),
+        _ => format2::decode(bytes),
+    }
+}
+
+/// The stored facts, with this worker's guesses from `base`.
+fn restore(base: Option<State>, shared: Shared, last_reset: i64, host: &Locked<'_>) -> Draft {
+    let mut state = base.unwrap_or_else(|| State::new(0));
+    state.restore(&shared.snapshot, &host.host.policy.rules);
+    if shared.last_reset < last_reset {
+        state.forget();
+    }
+    Draft {
+        state,
+        roster: shared.roster,
     }
 }

@@ -15,8 +15,8 @@ use tokio::time::{Instant, timeout};
 use super::{RedisStore, connection::timed_out};
 use crate::{gate::Host, lock, pace::Time};
 
-/// The version of the keys' layout and of the bytes in them.
-pub(super) const FORMAT: i64 = 1;
+/// The newest format that this release reads, and the one that it writes.
+const FORMAT: i64 = 2;
 const SOURCE: &str = include_str!("swap.lua");
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
 /// How often Redis is tried while it is out of reach.
@@ -59,7 +59,9 @@ pub(super) enum Swapped {
     Done,
     Conflict {
         version: Vec<u8>,
+        /// Empty if there is none.
         state: Vec<u8>,
+        format: i64,
     },
     /// The key has another format, or is not ours at all.
     Foreign {
@@ -129,7 +131,11 @@ impl Link {
             redis::from_redis_value(value?)?;
         let outcome = match outcome {
             1 => Swapped::Done,
-            0 => Swapped::Conflict { version, state },
+            0 => Swapped::Conflict {
+                version,
+                state,
+                format,
+            },
             _ => Swapped::Foreign { format },
         };
         Ok(Reply {

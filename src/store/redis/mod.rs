@@ -6,14 +6,17 @@
 mod connection;
 mod driver;
 mod follower;
+mod format1;
+mod format2;
 mod link;
+mod replica;
 mod roster;
 
 use std::{fmt, sync::Arc, time::Duration};
 
 use redis::aio::ConnectionLike;
 
-use self::{connection::Source, link::Link};
+use self::{connection::Source, link::Link, replica::Replica};
 use super::sealed;
 use crate::{
     ConfigError,
@@ -141,7 +144,8 @@ impl Keeper for Arc<Link> {
     }
 
     fn on_new(&self, host: &Arc<Host>) {
-        host.lock().share_through(self.clone());
+        host.lock()
+            .share_through(Box::new(Replica::new(self.clone())));
     }
 
     fn flush(&self, gate: &Gate) -> Flush {
@@ -152,7 +156,7 @@ impl Keeper for Arc<Link> {
             .collect();
         Box::pin(async {
             for flush in flushes {
-                flush.await.map_err(std::io::Error::other)??;
+                flush.await?;
             }
             Ok(())
         })

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::pace::Time;
 
 /// What a worker holds is freed this long after it was last heard from.
@@ -16,12 +14,12 @@ const EARLY: Duration = Duration::from_millis(50);
 /// How many calls a worker that has had fewer can catch up by.
 const MAX_ARREARS: u64 = 8;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Roster(Vec<Worker>);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(super) struct Worker {
-    id: u64,
+    pub id: u64,
     pub lease: Time,
     pub in_flight: u32,
     /// Calls admitted, for comparing with the others.
@@ -30,6 +28,21 @@ pub(super) struct Worker {
     pub due: Option<Time>,
     /// Its latest swap, by which it can tell that one which seemed to fail was stored after all.
     pub version: u64,
+}
+
+impl FromIterator<Worker> for Roster {
+    fn from_iter<I: IntoIterator<Item = Worker>>(workers: I) -> Roster {
+        Roster(workers.into_iter().take(MAX_WORKERS).collect())
+    }
+}
+
+impl IntoIterator for Roster {
+    type Item = Worker;
+    type IntoIter = std::vec::IntoIter<Worker>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
 }
 
 impl Worker {

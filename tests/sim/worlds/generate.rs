@@ -116,7 +116,8 @@ impl World {
             ByRoute => names.len(),
         };
         let mut quotas: Vec<_> = (0..quota_count).map(|_| Quota::new(rng)).collect();
-        if sharing == OneQuota && chance(rng, 0.15) {
+        // A longer silent window asks for holds over the default `max_pause`, where calls are meant to fail.
+        if sharing == OneQuota && chance(rng, 0.2) && quotas[0].window <= 60.0 {
             quotas[0].dialect = Dialect::RetryAfterOnly;
         }
         let routes: Vec<_> = (0..)

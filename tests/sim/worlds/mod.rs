@@ -3,6 +3,10 @@
 //! A job is *harmed* if with the layer it takes over 1.25 times as long as with the other client, plus 30 s.
 //! Time under a hold that a 429 asked for is not counted against the layer; the refusal is. The other client
 //! never gives up, so that both do the same work.
+//!
+//! Jobs that draw on one quota at the same time are *rivals*: what one gains the others lose. The layer serves
+//! them in turn, and without it the quick and the cheap win. So harm is also measured with each job allowed the
+//! time that its slowest rival took.
 
 mod generate;
 mod provider;
@@ -31,6 +35,13 @@ use super::{honouring_retry_after, on_all_cores, on_virtual_time};
 
 const ALLOWED_RATIO: f64 = 1.25;
 const ALLOWED_SECONDS: f64 = 30.0;
+
+/// How jobs that compete for a quota are compared.
+#[derive(Clone, Copy, Debug)]
+pub enum Rivals {
+    Apart,
+    Together,
+}
 
 /// One client's run of a world.
 #[derive(Debug)]
@@ -70,19 +81,35 @@ impl Comparison {
     }
 
     /// The seconds by which each job passed the time allowed to it. Only a positive figure is harm.
-    pub fn excess(&self) -> impl Iterator<Item = f64> {
-        self.paced
-            .jobs
-            .iter()
-            .zip(&self.plain.jobs)
-            .map(|(paced, plain)| {
-                let taken = paced.end - paced.start - time_held(&self.paced.record.holds, paced);
-                taken - (plain.end - plain.start) * ALLOWED_RATIO - ALLOWED_SECONDS
-            })
+    pub fn excess(&self, rivals: Rivals) -> impl Iterator<Item = f64> {
+        (0..self.paced.jobs.len()).map(move |job| {
+            let (paced, plain) = (&self.paced.jobs[job], &self.plain.jobs[job]);
+            let taken = paced.end - paced.start - time_held(&self.paced.record.holds, paced);
+            let plain_end = match rivals {
+                Rivals::Apart => plain.end,
+                Rivals::Together => self
+                    .rivals_of(job)
+                    .map(|rival| self.plain.jobs[rival].end)
+                    .fold(plain.end, f64::max),
+            };
+            taken - (plain_end - plain.start) * ALLOWED_RATIO - ALLOWED_SECONDS
+        })
     }
 
-    pub fn harm(&self) -> f64 {
-        self.excess().fold(0.0, f64::max)
+    /// The jobs that drew on this one's quota while it ran without the layer.
+    fn rivals_of(&self, job: usize) -> impl Iterator<Item = usize> {
+        let quota = |job: usize| self.world.routes[self.world.jobs[job].route].quota;
+        let spans = &self.plain.jobs;
+        let overlaps = move |other: usize| {
+            spans[other].start < spans[job].end && spans[job].start < spans[other].end
+        };
+        (0..spans.len()).filter(move |other| {
+            quota(job).is_some() && quota(*other) == quota(job) && overlaps(*other)
+        })
+    }
+
+    pub fn harm(&self, rivals: Rivals) -> f64 {
+        self.excess(rivals).fold(0.0, f64::max)
     }
 
     pub fn calls(&self) -> u64 {
@@ -96,6 +123,9 @@ pub struct Totals {
     pub worlds: usize,
     pub harmed: usize,
     pub worst_harm: f64,
+    /// The same two figures with rivals taken together.
+    pub harmed_together: usize,
+    pub worst_harm_together: f64,
     pub calls: u64,
     pub lost: u64,
     /// 429s that a client could have avoided, with the layer and without: those for a quota or a cap.
@@ -109,8 +139,12 @@ impl Totals {
         let mut totals = Totals::default();
         for comparison in comparisons {
             totals.worlds += 1;
-            totals.harmed += usize::from(comparison.harm() > 0.0);
-            totals.worst_harm = totals.worst_harm.max(comparison.harm());
+            let [apart, together] =
+                [Rivals::Apart, Rivals::Together].map(|rivals| comparison.harm(rivals));
+            totals.harmed += usize::from(apart > 0.0);
+            totals.worst_harm = totals.worst_harm.max(apart);
+            totals.harmed_together += usize::from(together > 0.0);
+            totals.worst_harm_together = totals.worst_harm_together.max(together);
             totals.calls += comparison.calls();
             totals.lost += comparison.paced.lost;
             totals.refused += avoidable(&comparison.paced);
@@ -119,8 +153,8 @@ impl Totals {
         totals
     }
 
-    pub fn harmed_percent(&self) -> f64 {
-        100.0 * self.harmed as f64 / self.worlds as f64
+    pub fn percent_of_worlds(&self, count: usize) -> f64 {
+        100.0 * count as f64 / self.worlds as f64
     }
 
     pub fn percent_of_calls(&self, count: u64) -> f64 {

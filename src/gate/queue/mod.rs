@@ -1,0 +1,240 @@
+//! The calls that wait for one host, and the order in which they go.
+
+mod plan;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    task::Waker,
+};
+
+use slab::Slab;
+use smallvec::SmallVec;
+
+pub(crate) use self::plan::Plan;
+use super::lapse::{Holders, Watch};
+use crate::{
+    error::Failure,
+    headers::Id,
+    pace::{Call, Form, Reason, Ticket, Time},
+};
+
+/// Past this many lanes, new endpoints share one.
+const MAX_LANES: usize = 256;
+
+pub(super) type Wakers = SmallVec<[Waker; 2]>;
+pub(crate) type Decision = Result<Ticket, Failure>;
+
+/// A call as it joins the queue.
+#[derive(Debug)]
+pub(super) struct Arrival {
+    pub call: Call,
+    /// Its place in the order of arrival, which a retry keeps.
+    pub order: u64,
+    pub deadline: Time,
+    pub watch: Option<Arc<Watch>>,
+}
+
+#[derive(Debug)]
+struct Waiter {
+    call: Call,
+    order: u64,
+    deadline: Time,
+    watch: Option<Arc<Watch>>,
+    waker: Waker,
+    lane: LaneKey,
+    decision: Option<Decision>,
+}
+
+/// Calls in one lane get the same answer from the rules, so only the first needs asking about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct LaneKey {
+    endpoint: Id,
+    form: Form,
+    bulk: bool,
+    /// How often it has been refused as a scout. Such calls are the last choice for the next scout.
+    suspicion: u8,
+}
+
+#[derive(Debug, Default)]
+struct Lane {
+    /// Slots by order.
+    line: BTreeMap<u64, usize>,
+    deadlines: BTreeSet<(Time, u64)>,
+    blocked: Option<Blocked>,
+}
+
+/// Why a lane does not move. Times are local.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Blocked {
+    pub reason: Reason,
+    pub until: Time,
+    pub at_least: Time,
+    pub is_bulk: bool,
+}
+
+/// A moment on both clocks: the rules' may be a store's.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Now {
+    pub local: Time,
+    /// How far the rules' clock is ahead, in microseconds.
+    pub skew: i64,
+}
+
+impl Now {
+    pub fn time(self) -> Time {
+        self.local.shifted(self.skew)
+    }
+
+    pub fn to_local(self, time: Time) -> Time {
+        if time == Time::NEVER {
+            time
+        } else {
+            time.shifted(-self.skew)
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Queue {
+    /// Those that wait, and those that have a decision and have not yet been polled for it.
+    waiters: Slab<Waiter>,
+    lanes: BTreeMap<LaneKey, Lane>,
+    waiting: usize,
+}
+
+impl Queue {
+    pub fn len(&self) -> usize {
+        self.waiting
+    }
+
+    pub fn push(&mut self, arrival: Arrival, waker: Waker) -> usize {
+        let Arrival {
+            call,
+            order,
+            deadline,
+            watch,
+        } = arrival;
+        let suspicion = call.history.as_scout.min(8) as u8;
+        let mut key = LaneKey {
+            endpoint: call.endpoint,
+            form: call.form,
+            bulk: call.bulk,
+            suspicion,
+        };
+        if self.lanes.len() >= MAX_LANES && !self.lanes.contains_key(&key) {
+            key.endpoint = Id::EMPTY;
+        }
+        let slot = self.waiters.insert(Waiter {
+            call,
+            order,
+            deadline,
+            watch,
+            waker,
+            lane: key,
+            decision: None,
+        });
+        let lane = self.lanes.entry(key).or_default();
+        lane.line.insert(order, slot);
+        if deadline != Time::NEVER {
+            lane.deadlines.insert((deadline, order));
+        }
+        self.waiting += 1;
+        slot
+    }
+
+    /// Whether this call's arrival can change what the last plan said.
+    pub fn needs_plan(&self, slot: usize) -> bool {
+        let waiter = &self.waiters[slot];
+        let lane = self.lanes.get(&waiter.lane);
+        lane.is_none_or(|lane| {
+            let is_first = lane
+                .line
+                .first_key_value()
+                .is_none_or(|(order, _)| *order == waiter.order);
+            is_first || lane.blocked.is_none() || waiter.deadline != Time::NEVER
+        })
+    }
+
+    pub fn waker(&mut self, slot: usize) -> &mut Waker {
+        &mut self.waiters[slot].waker
+    }
+
+    pub fn is_waiting(&self, slot: usize) -> bool {
+        self.waiters
+            .get(slot)
+            .is_some_and(|waiter| waiter.decision.is_none())
+    }
+
+    pub fn blocked(&self, slot: usize) -> Option<Blocked> {
+        self.lanes.get(&self.waiters[slot].lane)?.blocked
+    }
+
+    /// The call that came last.
+    pub fn last(&self) -> Option<usize> {
+        self.lanes
+            .values()
+            .filter_map(|lane| lane.line.last_key_value())
+            .max()
+            .map(|(_, slot)| *slot)
+    }
+
+    /// Frees a slot. Returns the decision, if one was made.
+    pub fn remove(&mut self, slot: usize) -> Option<Decision> {
+        if self.is_waiting(slot) {
+            self.leave_lane(slot);
+        }
+        let decision = self.waiters.remove(slot).decision;
+        if self.waiters.is_empty() {
+            *self = Queue::default();
+        }
+        decision
+    }
+
+    fn leave_lane(&mut self, slot: usize) {
+        let waiter = &self.waiters[slot];
+        let Some(lane) = self.lanes.get_mut(&waiter.lane) else {
+            return;
+        };
+        lane.line.remove(&waiter.order);
+        lane.deadlines.remove(&(waiter.deadline, waiter.order));
+        self.waiting -= 1;
+        if lane.line.is_empty() {
+            self.lanes.remove(&waiter.lane);
+        }
+    }
+
+    /// Hands out a plan's decisions. Returns the tickets of calls that were dropped since it was made.
+    pub fn apply(&mut self, plan: Plan, holders: &mut Holders, wakers: &mut Wakers) -> Vec<Ticket> {
+        let mut unclaimed = Vec::new();
+        for (slot, order, decision) in plan.decisions {
+            if self.is_waiting(slot) && self.waiters[slot].order == order {
+                if let (Ok(ticket), Some(watch)) = (&decision, &self.waiters[slot].watch) {
+                    holders.insert(order, ticket.clone(), watch.clone());
+                }
+                self.decide(slot, decision, wakers);
+            } else {
+                unclaimed.extend(decision.ok());
+            }
+        }
+        for (key, blocked) in plan.blocked {
+            self.lanes
+                .entry(key)
+                .and_modify(|lane| lane.blocked = Some(blocked));
+        }
+        unclaimed
+    }
+
+    fn decide(&mut self, slot: usize, decision: Decision, wakers: &mut Wakers) {
+        self.leave_lane(slot);
+        let waiter = &mut self.waiters[slot];
+        waiter.decision = Some(decision);
+        wakers.push(std::mem::replace(&mut waiter.waker, Waker::noop().clone()));
+    }
+
+    pub fn fail_all(&mut self, failure: Failure, wakers: &mut Wakers) {
+        while let Some(slot) = self.last() {
+            self.decide(slot, Err(failure), wakers);
+        }
+    }
+}

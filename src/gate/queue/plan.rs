@@ -1,0 +1,192 @@
+//! Asks the rules about the calls that wait, in their order, and decides which go and which fail.
+
+use std::{cmp::Reverse, collections::BinaryHeap};
+
+use smallvec::SmallVec;
+
+use super::{Blocked, Decision, LaneKey, Now, Queue, Waiter};
+use crate::{
+    error::Failure,
+    pace::{Claims, Rules, State, Ticket, Time, Wait},
+};
+
+/// What the rules say about a queue. Making one changes only the state, so a store can discard it.
+#[derive(Debug)]
+pub(crate) struct Plan {
+    /// Slot, order and decision.
+    pub(super) decisions: Vec<(usize, u64, Decision)>,
+    pub(super) blocked: SmallVec<[(LaneKey, Blocked); 2]>,
+    /// When to plan again.
+    pub next: Time,
+    /// Before this, planning again is of no use unless calls come or go.
+    pub at_least: Time,
+}
+
+impl Plan {
+    pub fn admitted(&self) -> u32 {
+        self.decisions
+            .iter()
+            .filter(|(.., decision)| decision.is_ok())
+            .count() as u32
+    }
+
+    pub fn has_failures(&self) -> bool {
+        self.decisions
+            .iter()
+            .any(|(.., decision)| decision.is_err())
+    }
+
+    pub fn first_blocked(&self) -> Option<Blocked> {
+        self.blocked
+            .iter()
+            .map(|(_, blocked)| *blocked)
+            .min_by_key(|blocked| blocked.until)
+    }
+}
+
+impl Queue {
+    /// Admits up to `allowance` calls to `state`: normal before bulk, and first come first served among calls
+    /// that want the same thing.
+    pub fn plan(&self, state: &mut State, rules: &Rules, now: Now, allowance: u32) -> Plan {
+        let turn = |key: &LaneKey, order: u64, state: &State| {
+            // A call that is likely to be refused for its own sake is a poor scout, so it goes last while one is needed.
+            let is_scouting = state.is_scouting();
+            let suspicion = is_scouting.then(|| (state.is_poor_scout(key.endpoint), key.suspicion));
+            Reverse((suspicion, key.bulk, order, *key))
+        };
+        let first_turns = self
+            .lanes
+            .iter()
+            .filter_map(|(key, lane)| Some(turn(key, *lane.line.first_key_value()?.0, state)));
+        let mut turns: BinaryHeap<_> = first_turns.collect();
+        let plan = Plan {
+            decisions: Vec::new(),
+            blocked: SmallVec::new(),
+            next: Time::NEVER,
+            at_least: Time::NEVER,
+        };
+        let mut planner = Planner {
+            plan,
+            state,
+            rules,
+            now,
+            allowance,
+            claimed: 0,
+            surely_claimed: 0,
+        };
+
+        while let Some(Reverse((.., order, key))) = turns.pop() {
+            let lane = &self.lanes[&key];
+            let slot = lane.line[&order];
+            let Some(wait) = planner.decide(slot, &self.waiters[slot]) else {
+                let next = lane.line.range(order + 1..).next();
+                turns.extend(next.map(|(order, _)| turn(&key, *order, planner.state)));
+                continue;
+            };
+            planner.claim(key, wait);
+            // The lane is blocked, but a call further back whose `max_wait` runs out cannot be left waiting.
+            for &(deadline, later) in lane.deadlines.iter().filter(|(_, later)| *later >= order) {
+                let slot = lane.line[&later];
+                if !planner.decide_if_due(slot, &self.waiters[slot], wait) {
+                    planner.plan.next = planner.plan.next.min(deadline);
+                    break;
+                }
+            }
+        }
+        planner.plan
+    }
+}
+
+/// A plan in the making.
+struct Planner<'a> {
+    plan: Plan,
+    state: &'a mut State,
+    rules: &'a Rules,
+    now: Now,
+    /// How many more calls may be admitted.
+    allowance: u32,
+    /// What earlier calls lack, and the part of it that they lack by more than an untested guess.
+    claimed: Claims,
+    surely_claimed: Claims,
+}
+
+impl Planner<'_> {
+    /// Admits or fails the first call of a lane, or else returns what it waits for.
+    fn decide(&mut self, slot: usize, waiter: &Waiter) -> Option<Wait> {
+        let decision = match self.state.check(&waiter.call, self.rules, self.now.time()) {
+            Err(denial) => Err(Failure::Denied(denial)),
+            Ok(wait) if wait.is_over() && wait.draws & self.claimed == 0 && self.allowance > 0 => {
+                Ok(self.admit(waiter))
+            }
+            Ok(wait) => match self.at_deadline(waiter, wait) {
+                Some(decision) => decision,
+                None => return Some(wait),
+            },
+        };
+        self.plan.decisions.push((slot, waiter.order, decision));
+        None
+    }
+
+    /// Admits or fails a call further back in a lane, if its `max_wait` does not let it wait as long as the `first`
+    /// must. Returns whether it did.
+    fn decide_if_due(&mut self, slot: usize, waiter: &Waiter, first: Wait) -> bool {
+        let wait = if first.rests_on_untested_guesses() && waiter.deadline <= self.now.local {
+            // Calls that were admitted at their deadlines just now may have spent what the facts allowed.
+            self.state.check(&waiter.call, self.rules, self.now.time())
+        } else {
+            Ok(first)
+        };
+        let decision = match wait {
+            Ok(wait) => self.at_deadline(waiter, wait),
+            Err(denial) => Some(Err(Failure::Denied(denial))),
+        };
+        decision
+            .map(|decision| self.plan.decisions.push((slot, waiter.order, decision)))
+            .is_some()
+    }
+
+    /// Admits or fails a call whose `max_wait` does not let it wait any longer. `None` if it does.
+    fn at_deadline(&mut self, waiter: &Waiter, wait: Wait) -> Option<Decision> {
+        let is_overdue = waiter.deadline <= self.now.local;
+        let is_only_guessed =
+            wait.rests_on_untested_guesses() && wait.draws & self.surely_claimed == 0;
+        if is_overdue && is_only_guessed && self.allowance > 0 {
+            return Some(Ok(self.admit(waiter)));
+        }
+        let is_known = !wait.is_over() && wait.until != Time::NEVER;
+        let needs = is_known.then(|| wait.until - self.now.time());
+        let is_hopeless = waiter.deadline < self.now.to_local(wait.at_least);
+        (is_overdue || is_hopeless).then_some(Err(Failure::WaitTooLong { needs }))
+    }
+
+    fn admit(&mut self, waiter: &Waiter) -> Ticket {
+        self.allowance -= 1;
+        self.state
+            .on_send(&waiter.call, self.rules, self.now.time())
+    }
+
+    /// Records what a lane's first call lacks, which later calls then wait behind.
+    fn claim(&mut self, key: LaneKey, wait: Wait) {
+        let (until, at_least) = (
+            self.now.to_local(wait.until),
+            self.now.to_local(wait.at_least),
+        );
+        if wait.draws & self.claimed == 0 {
+            self.plan.at_least = self.plan.at_least.min(at_least);
+        }
+        if !wait.is_over() {
+            self.plan.next = self.plan.next.min(until);
+        }
+        self.claimed |= wait.lacks;
+        self.surely_claimed |= wait.surely_lacks;
+        self.plan.blocked.push((
+            key,
+            Blocked {
+                reason: wait.reason,
+                until,
+                at_least,
+                is_bulk: key.bulk,
+            },
+        ));
+    }
+}

@@ -1,0 +1,95 @@
+//! The evidence for a guess at costs: how far each answer's count lies below the next higher one.
+//!
+//! Answers come out of order, but counts only fall until the quota refills. So whichever call had the next higher
+//! count was counted before this one, and the fall between them includes this call's cost.
+
+use std::collections::VecDeque;
+
+use super::Evidence;
+use crate::pace::Time;
+
+/// How many counts an answer that was overtaken is compared with.
+const MAX_COUNTS: usize = 16;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Falls {
+    /// The counts that were each the lowest so far since the quota last rose, the lowest last.
+    lows: VecDeque<Low>,
+    /// Answers since the lowest that had a higher count, because they were overtaken.
+    overtaken: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Low {
+    remaining: i64,
+    /// When its call left, and when it was answered.
+    departed: Time,
+    answered: Time,
+    /// Until its reset, the quota regains no more than its steady rate.
+    calm_until: Time,
+}
+
+/// The fall of the count that one answer showed.
+#[derive(Clone, Copy)]
+pub(super) struct Fall {
+    /// How far the count lay below the next higher one.
+    pub seen: i64,
+    /// What the quota can have regained meanwhile, which would hide as much of the fall.
+    pub refill: f64,
+    /// A lower count had come before it.
+    pub is_overtaken: bool,
+    /// No reset came in between, which could have hidden any part of it.
+    pub is_calm: bool,
+}
+
+impl Falls {
+    pub fn is_empty(&self) -> bool {
+        self.lows.is_empty()
+    }
+
+    /// How many answers have been overtaken since this was last asked. Their costs are part of the next fall.
+    pub fn take_overtaken(&mut self) -> u32 {
+        std::mem::take(&mut self.overtaken)
+    }
+
+    /// How far the count lies below the next higher one. `None` if there is none, as when the quota has risen.
+    pub fn on_count(&mut self, count: &Evidence) -> Option<Fall> {
+        let calm_until = count.reset.map_or(Time::NEVER, |reset| reset.earliest);
+        let lowest = self
+            .lows
+            .back()
+            .filter(|lowest| count.remaining > lowest.remaining);
+        let is_overtaken = lowest.is_some_and(|lowest| count.departed < lowest.answered);
+        if lowest.is_some() && !is_overtaken {
+            self.lows.clear();
+        }
+        let above = self
+            .lows
+            .iter()
+            .rev()
+            .find(|low| low.remaining >= count.remaining + i64::from(is_overtaken));
+        let fall = above.map(|above| {
+            let windows = (count.departed - above.departed).div_duration_f64(count.window);
+            Fall {
+                seen: above.remaining - count.remaining,
+                refill: count.size as f64 * windows,
+                is_overtaken,
+                is_calm: count.departed < above.calm_until && above.departed < calm_until,
+            }
+        });
+        if is_overtaken {
+            self.overtaken = self.overtaken.saturating_add(1);
+        } else {
+            if self.lows.len() >= MAX_COUNTS {
+                self.lows.pop_front();
+            }
+            self.lows.push_back(Low {
+                remaining: count.remaining,
+                departed: count.departed,
+                answered: count.now,
+                calm_until,
+            });
+        }
+        fall
+    }
+}

@@ -1,0 +1,331 @@
+//! Takes an answer to a meter's ledger and log, and to each of its guesses as evidence.
+
+use std::time::Duration;
+
+use http::StatusCode;
+
+use super::Meter;
+use crate::{
+    headers::{Quota, Unit},
+    pace::{
+        Form, Observation, Ticket, Time,
+        call::amount,
+        guess::Evidence,
+        quota::{
+            Basis, Charge, Kind, Terms,
+            ledger::Count,
+            outlook::{Books, TRANSIT},
+        },
+        reset::Reset,
+    },
+};
+
+/// Answers quicker than this have crossed no network, so no distant counter trails them.
+const MIN_LAGGING_ANSWER: Duration = Duration::from_millis(1);
+
+impl Meter {
+    /// A quota that this answer is the first to state.
+    pub fn new(quota: &Quota, seen: &Observation<'_>) -> Meter {
+        let mut meter = Meter::blank(Terms::of(quota));
+        let cost = match seen.call.stated_cost(quota.unit.id()) {
+            _ if quota.unit.id() == Unit::CONCURRENT => 1,
+            Some(cost) => cost,
+            None if meter.terms.counts_requests() => 1,
+            None => {
+                let used = quota
+                    .remaining
+                    .map_or(0, |remaining| meter.terms.size - amount(remaining));
+                used.min(meter.terms.size / 8).max(1)
+            }
+        };
+        // The calls in flight, this one included, were not charged when they left.
+        meter.ledger.set_stated_at(seen.context.now);
+        meter.born_seq = seen.next_seq;
+        meter.born_cost = cost;
+        meter.spend(cost, Basis::Credit, seen.ticket.admitted);
+        let others = cost
+            .saturating_mul(seen.in_flight.into())
+            .min(amount(u64::MAX));
+        meter.spend(others, Basis::Credit, seen.context.now);
+        meter.last_charged = Some(seen.ticket.mark());
+        if !meter.terms.counts_requests() && seen.call.stated_cost(quota.unit.id()).is_some() {
+            meter.costs.on_stated_cost(
+                seen.call.cost_key(),
+                cost,
+                meter.span().window,
+                seen.context.now,
+            );
+        }
+        meter
+    }
+
+    /// An answer states this quota. `uncounted_kind` is how to keep to it if it has no count. Returns whether the
+    /// quota is too low for the call.
+    pub fn on_stated(
+        &mut self,
+        quota: &Quota,
+        uncounted_kind: Kind,
+        seen: &Observation<'_>,
+    ) -> bool {
+        let (ticket, now) = (seen.ticket, seen.context.now);
+        let remaining = quota.remaining.map(amount);
+        let charge = self.charge(ticket).unwrap_or_else(|| {
+            let cost = self.price(seen.call, now).need();
+            self.spend(cost, Basis::Unforeseen, ticket.admitted)
+        });
+        // One answer without the count does not undo the others.
+        let is_count_missing =
+            remaining.is_none() && self.ledger.has_count() && !self.is_stale(ticket.admitted);
+        self.terms.kind = match remaining {
+            _ if self.terms.unit.id() == Unit::CONCURRENT && self.terms.limit.is_some() => {
+                Kind::Concurrent
+            }
+            None if !is_count_missing => uncounted_kind,
+            _ => Kind::Counted,
+        };
+        self.passed_over = 0;
+        let is_over_lone_limit = self.is_over_lone_limit(&charge, seen);
+        self.ledger
+            .on_stated(&charge, remaining, quota.reset_in.is_some(), seen);
+        self.move_in_log(&charge, seen);
+        let is_short = match remaining.filter(|_| self.terms.kind == Kind::Counted) {
+            Some(remaining) => self.on_count(quota, remaining, &charge, seen),
+            None => {
+                self.on_no_count(&charge, ticket, now);
+                is_over_lone_limit
+            }
+        };
+        if !is_count_missing {
+            self.ledger.set_stated_at(now);
+        }
+        is_short
+    }
+
+    fn is_over_lone_limit(&mut self, charge: &Charge, seen: &Observation<'_>) -> bool {
+        let books = Books {
+            terms: &self.terms,
+            ledger: &self.ledger,
+            log: &self.log,
+            context: seen.context,
+        };
+        matches!(self.terms.kind, Kind::Spread | Kind::Logged)
+            && self.uncounted.on_answer(charge.cost, books, seen)
+    }
+
+    /// The answer narrows down when the call was counted, and a refused or free call was not counted at all.
+    fn move_in_log(&mut self, charge: &Charge, seen: &Observation<'_>) {
+        let (ticket, now) = (seen.ticket, seen.context.now);
+        if seen.answer.kind.is_refusal() {
+            return self.log.on_refund(charge.cost, ticket.admitted);
+        }
+        let cost = if charge.cost > 1 {
+            charge.cost.min(self.price(seen.call, now).need())
+        } else {
+            charge.cost
+        };
+        self.log
+            .on_answer(charge.cost, cost, ticket.admitted, now, self.span());
+    }
+
+    /// Returns whether the quota is too low for the call.
+    fn on_count(
+        &mut self,
+        quota: &Quota,
+        remaining: i64,
+        charge: &Charge,
+        seen: &Observation<'_>,
+    ) -> bool {
+        let (ticket, now) = (seen.ticket, seen.context.now);
+        self.terms.size = self
+            .terms
+            .limit
+            .unwrap_or(self.terms.size.max(remaining + 1));
+        let reset = Reset::stated(quota, TRANSIT, seen);
+        if let Some(reset) = reset {
+            self.outlook.on_reset(quota, reset, charge.cost, seen);
+        }
+        let mut evidence = Evidence {
+            remaining,
+            size: self.terms.size,
+            cost: self.price(seen.call, now).need(),
+            window: self.span().window,
+            reset,
+            is_refusal: seen.answer.kind.is_over_limit(),
+            retry_after: seen.answer.signals.retry_after,
+            departed: ticket.departed,
+            now,
+        };
+        if self.is_dearer_than_thought(&evidence, seen) {
+            self.costs.on_too_dear(seen.call.cost_key(), &evidence);
+            evidence.cost = remaining + 1;
+        }
+        let (credit_before, is_newest) = (self.ledger.credit(), self.ledger.is_newest(ticket));
+        self.outlook.on_count(
+            &evidence,
+            ticket.seq,
+            self.ledger.sent_after(charge),
+            &self.terms,
+        );
+        self.learn_cost_and_lag(&evidence, charge, seen);
+        if is_newest && self.ledger.has_count() {
+            self.watch_for_stranger(&evidence, charge);
+        }
+
+        let unseen = self
+            .lag
+            .span(evidence.window, now)
+            .map(|lag| self.log.counted_since(ticket.admitted - lag));
+        let count = Count {
+            remaining,
+            reset,
+            unseen,
+            has_stranger: self.stranger.trial(evidence.window, now).is_some(),
+            is_latest_call: self.last_charged.is_some_and(|last| last.seq == ticket.seq),
+        };
+        self.ledger.on_count(count, charge, seen);
+        if is_newest && (reset.is_none() || evidence.is_refusal) {
+            self.outlook.on_count_without_reset(
+                &evidence,
+                self.ledger.total(),
+                self.ledger.credit() > credit_before,
+            );
+        }
+        if evidence.is_shortage() {
+            self.on_shortage(charge, seen);
+        }
+        if evidence.is_shortage()
+            && charge.basis == Basis::Credit
+            && ticket.seq >= self.born_seq
+            && !self.costs.has_dear_endpoint()
+        {
+            self.lag.on_refused(&evidence);
+        }
+        remaining < evidence.cost.max(1)
+    }
+
+    /// Whether a request was refused for want of this quota although a little is left. The refusal shows that by
+    /// asking for the wait until the reset, unless that is so near that any refusal would ask for as much.
+    fn is_dearer_than_thought(&self, count: &Evidence, seen: &Observation<'_>) -> bool {
+        let is_guessed =
+            self.terms.counts_requests() && seen.call.stated_cost(self.terms.unit.id()).is_none();
+        let is_low = (count.cost..count.size / 4).contains(&count.remaining);
+        let asks_for_reset = count
+            .retry_after
+            .zip(count.reset)
+            .is_some_and(|(wait, reset)| {
+                // `Retry-After` is rounded up to the second.
+                let second = Duration::from_secs(1);
+                wait > second * 2
+                    && (reset.earliest..=reset.latest + second).contains(&(count.now + wait))
+            });
+        count.is_refusal && is_guessed && is_low && asks_for_reset
+    }
+
+    /// Whether a refusal for want of this quota can have come of a wrong guess, and not of a broken promise.
+    pub fn was_guessing(&self, ticket: &Ticket) -> bool {
+        match self.charge(ticket).map(|charge| charge.basis) {
+            Some(Basis::Test | Basis::Free) => true,
+            Some(Basis::Credit | Basis::Reset) => {
+                ticket.seq >= self.born_seq && self.costs.has_dear_endpoint()
+            }
+            Some(Basis::Unforeseen) | None => false,
+        }
+    }
+
+    fn learn_cost_and_lag(&mut self, count: &Evidence, charge: &Charge, seen: &Observation<'_>) {
+        let (call, answer) = (seen.call, seen.answer);
+        if charge.basis == Basis::Free {
+            let is_accepted = (answer.kind.is_over_limit() || !answer.kind.is_refusal())
+                .then_some(!count.is_refusal);
+            self.costs
+                .on_ended_when_empty(call.cost_key(), is_accepted, count.now);
+        }
+        if answer.kind.is_refusal() {
+            return;
+        }
+        let looks_free = match call.form {
+            Form::Plain => None,
+            Form::Head => Some(true),
+            Form::Conditional => Some(answer.status == StatusCode::NOT_MODIFIED),
+        };
+        let could_lag =
+            looks_free != Some(true) && answer.status != StatusCode::NOT_MODIFIED && count.cost > 0;
+        if could_lag
+            && self.terms.limit.is_some()
+            && seen.context.timing.usual() >= MIN_LAGGING_ANSWER
+        {
+            self.lag.on_count(count);
+        }
+        if !self.terms.counts_requests() {
+            self.costs.on_other_count(call.cost_key(), count);
+        } else {
+            let is_lagging = self.lag.trial(count.window, count.now).is_some();
+            self.costs
+                .on_request_count(call.cost_key(), count, looks_free, is_lagging);
+        }
+    }
+
+    fn watch_for_stranger(&mut self, count: &Evidence, charge: &Charge) {
+        if count.remaining < self.ledger.credit() {
+            self.stranger.on_sign(count.window, count.now);
+        } else if charge.basis == Basis::Test {
+            self.stranger.on_no_sign(count.window, count.now);
+        }
+    }
+
+    /// The call was refused because this quota was too low for it.
+    fn on_shortage(&mut self, charge: &Charge, seen: &Observation<'_>) {
+        let now = seen.context.now;
+        if let Some(wait) = seen
+            .answer
+            .signals
+            .retry_after
+            .filter(|wait| !wait.is_zero())
+        {
+            self.ledger
+                .on_retry_after(wait.min(seen.context.rules.max_hold), now);
+        }
+        let reset = self.ledger.reset().map(|reset| reset.latest);
+        self.outlook.on_shortage(charge, reset, &self.terms, now);
+    }
+
+    /// The call was refused by an answer that states no quota. Returns whether this quota is the likely cause,
+    /// which it is only if the call went without credit.
+    pub fn on_bare_refusal(&mut self, charge: &Charge, seen: &Observation<'_>) -> bool {
+        let now = seen.context.now;
+        if self.terms.kind != Kind::Counted {
+            return self.is_over_lone_limit(charge, seen);
+        }
+        let was_empty =
+            charge.basis != Basis::Credit && self.ledger.remaining() < charge.cost.max(1) * 2;
+        if charge.basis == Basis::Free {
+            self.costs
+                .on_ended_when_empty(seen.call.cost_key(), Some(false), now);
+        }
+        if was_empty {
+            self.on_shortage(charge, seen);
+        }
+        was_empty
+    }
+
+    /// An answer to a call that was charged here came from a cache.
+    pub fn on_cached(&mut self, seen: &Observation<'_>, charge: &Charge) {
+        if charge.basis == Basis::Free {
+            self.costs
+                .on_ended_when_empty(seen.call.cost_key(), Some(true), seen.context.now);
+        }
+        self.costs.on_cached(seen.call.cost_key());
+        self.refund(charge, seen.ticket, seen.context.now);
+    }
+
+    /// Whether the quota is empty with no reset known, and has not been so for longer than `max_hold`.
+    pub fn may_refill(&self, max_hold: Duration, now: Time) -> bool {
+        let is_unstated = self.outlook.longest_reset().is_none() && self.ledger.reset().is_none();
+        self.terms.kind == Kind::Counted && is_unstated && self.outlook.empty_for(now) < max_hold
+    }
+
+    /// The answer to a refused call had no count, and the quota is taken to be empty.
+    pub fn on_found_empty(&mut self, now: Time) {
+        self.ledger.on_empty(now);
+    }
+}

@@ -1,0 +1,76 @@
+//! What a server says a quota is.
+
+use std::time::Duration;
+
+use crate::{
+    headers::{Id, Quota, Unit},
+    pace::call::amount,
+};
+
+const MAX_WINDOW: Duration = Duration::from_secs(366 * 86_400);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Terms {
+    /// The same in every answer that states the quota, and in every store.
+    pub id: Id,
+    pub unit: Unit,
+    pub kind: Kind,
+    pub limit: Option<i64>,
+    /// The limit, or else the most that the quota has been seen to hold.
+    pub size: i64,
+    /// The window, if it was stated.
+    pub window: Option<Duration>,
+}
+
+/// How a quota is kept to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// By the remaining count that answers state.
+    Counted,
+    /// It has only a limit, which is spread over the window.
+    Spread,
+    /// By our own log: the server counts another quota of this unit, and would count this one if it were lower.
+    Logged,
+    /// It limits calls in flight.
+    Concurrent,
+}
+
+impl Terms {
+    pub(super) fn id_of(quota: &Quota) -> Id {
+        let window = quota.window.map_or(0, |window| window.as_secs());
+        let id = quota.source.and_id(quota.bucket.unwrap_or(Id::EMPTY));
+        id.and_number(quota.limit.unwrap_or(0)).and_number(window)
+    }
+
+    pub(super) fn of(quota: &Quota) -> Terms {
+        let limit = quota.limit.map(amount);
+        let size = limit.unwrap_or(1);
+        Terms {
+            id: Terms::id_of(quota),
+            unit: quota.unit,
+            kind: Kind::Counted,
+            limit,
+            size,
+            window: quota.window,
+        }
+        .bounded()
+    }
+
+    /// Cuts the figures to what the rules can compute with.
+    pub(super) fn bounded(self) -> Terms {
+        let count = |count: i64| amount(count.max(1).unsigned_abs());
+        Terms {
+            limit: self.limit.map(count),
+            size: count(self.size),
+            window: self
+                .window
+                .filter(|window| !window.is_zero())
+                .map(|window| window.min(MAX_WINDOW)),
+            ..self
+        }
+    }
+
+    pub(super) fn counts_requests(&self) -> bool {
+        self.unit.id() == Unit::REQUESTS.id()
+    }
+}

@@ -1,0 +1,307 @@
+//! The state file's format 1. Fields may be added if a reader can do without them; any other change is a new
+//! format. Times are microseconds of Unix time by the wall clock, with 0 for the past. Spans are microseconds.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    headers::{Id, Unit},
+    pace::{
+        Rules, Time,
+        snapshot::{self, Kind, Snapshot},
+    },
+};
+
+/// What one host, or one scope of it, carries to the next run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Entry {
+    saved: i64,
+    held_until: i64,
+    /// The time between calls: a discovered pace, or a crawler's gap.
+    gap: Option<u64>,
+    /// Which of the two it is. Release 0.1 did not say, so its gaps are untested starting points for either.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    gap_origin: Option<GapOrigin>,
+    budget: Budget,
+    written: Vec<Spending>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum GapOrigin {
+    Crawler,
+    /// How often refusals have confirmed the pace, and when the last did.
+    Refusals {
+        confirmations: u8,
+        confirmed: i64,
+    },
+}
+
+/// Only counted quotas are kept. The others are known again from the first answer.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Budget {
+    quotas: Vec<Quota>,
+    routes: Vec<Route>,
+    routes_differ: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Quota {
+    id: u32,
+    unit: String,
+    limit: Option<u64>,
+    window: Option<u64>,
+    credit: u64,
+    reset: i64,
+    held_until: i64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Route {
+    id: u32,
+    quotas: Vec<u32>,
+    special: bool,
+}
+
+/// What was spent under one written limit.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Spending {
+    unit: u32,
+    per: u64,
+    /// When each amount stops counting.
+    until: Vec<(i64, u64)>,
+}
+
+/// One moment by the layer's clock and by the wall clock.
+#[derive(Clone, Copy)]
+pub(super) struct Clocks {
+    pub now: Time,
+    pub wall: Time,
+}
+
+impl Clocks {
+    fn to_wall(self, time: Time) -> i64 {
+        if time > self.now {
+            (self.wall + (time - self.now)).as_micros()
+        } else {
+            0
+        }
+    }
+}
+
+fn micros(span: Duration) -> u64 {
+    u64::try_from(span.as_micros()).unwrap_or(u64::MAX)
+}
+
+fn count(stored: u64) -> i64 {
+    i64::try_from(stored).unwrap_or(i64::MAX)
+}
+
+impl Entry {
+    /// `None` if there is nothing to remember.
+    pub fn of(snapshot: Snapshot, clocks: Clocks) -> Option<Entry> {
+        let (facts, guesses) = (snapshot.facts, snapshot.guesses.unwrap_or_default());
+        let pace = guesses.pace.map(|pace| {
+            let confirmed = (clocks.wall - (clocks.now - pace.trial.since)).as_micros();
+            (
+                pace.gap,
+                GapOrigin::Refusals {
+                    confirmations: pace.trial.confirmations,
+                    confirmed,
+                },
+            )
+        });
+        let (gap, gap_origin) = guesses
+            .crawl_gap
+            .map(|gap| (gap, GapOrigin::Crawler))
+            .or(pace)
+            .unzip();
+        let written = facts.accounts.iter().map(|account| {
+            let expiries = account.expiries(clocks.now).into_iter();
+            Spending {
+                unit: account.unit.as_number(),
+                per: micros(account.per),
+                until: expiries
+                    .map(|(time, amount)| (clocks.to_wall(time), amount.unsigned_abs()))
+                    .collect(),
+            }
+        });
+        let entry = Entry {
+            saved: clocks.wall.as_micros(),
+            held_until: clocks.to_wall(facts.hold.until),
+            gap: gap.map(micros),
+            gap_origin,
+            budget: Budget::of(facts.budget, clocks),
+            written: written
+                .filter(|spending| !spending.until.is_empty())
+                .collect(),
+        };
+        let is_empty = entry.held_until == 0 && entry.gap.is_none() && entry.written.is_empty();
+        (!is_empty || !entry.budget.quotas.is_empty()).then_some(entry)
+    }
+
+    /// Until when it is surely of use. The file drops the entries for which this is earliest.
+    pub fn worth(&self) -> Time {
+        Time::from_micros(self.saved.max(self.held_until))
+    }
+
+    /// Keeps only what a reset keeps, which is the spending under written limits. Returns whether there is any.
+    pub fn forget(&mut self) -> bool {
+        self.held_until = 0;
+        self.gap = None;
+        self.gap_origin = None;
+        self.budget = Budget::default();
+        !self.written.is_empty()
+    }
+
+    /// A stored time on the layer's clock. It is never further ahead than it was when it was saved, so a wall
+    /// clock that has been set back lengthens nothing.
+    fn local(&self, stored: i64, clocks: Clocks) -> Time {
+        let (stored, saved) = (Time::from_micros(stored), Time::from_micros(self.saved));
+        let from = if saved < stored {
+            saved.max(clocks.wall)
+        } else {
+            clocks.wall
+        };
+        if stored > from {
+            clocks.now + (stored - from)
+        } else {
+            Time::PAST
+        }
+    }
+
+    /// Fills in the snapshot of a host that has not been called yet. Returns until when the host is held.
+    pub fn recall(&self, snapshot: &mut Snapshot, rules: &Rules, clocks: Clocks) -> Time {
+        let stated_time = |stored| self.local(stored, clocks).min(clocks.now + rules.max_hold);
+        snapshot.facts.budget = self.budget.recall(clocks.now, stated_time);
+        for limit in &rules.limits {
+            let is_its = |spending: &&Spending| {
+                (spending.unit, spending.per) == (limit.unit.id().as_number(), micros(limit.per))
+            };
+            let parts = self
+                .written
+                .iter()
+                .find(is_its)
+                .into_iter()
+                .flat_map(|spending| &spending.until);
+            let expiries =
+                parts.map(|(until, amount)| (self.local(*until, clocks), count(*amount)));
+            let account =
+                snapshot::Account::from_expiries(limit.unit.id(), limit.per, expiries, clocks.now);
+            snapshot.facts.accounts.push(account);
+        }
+        snapshot.guesses = self
+            .gap
+            .map(|gap| self.recall_gap(Duration::from_micros(gap), clocks));
+        stated_time(self.held_until)
+    }
+
+    fn recall_gap(&self, gap: Duration, clocks: Clocks) -> snapshot::Guesses {
+        let trial = match self.gap_origin {
+            Some(GapOrigin::Refusals {
+                confirmations,
+                confirmed,
+            }) => {
+                let age = clocks.wall - Time::from_micros(confirmed);
+                Some(snapshot::Trial {
+                    confirmations,
+                    since: clocks.now - age,
+                })
+            }
+            Some(GapOrigin::Crawler) | None => None,
+        };
+        let is_crawlers = matches!(self.gap_origin, Some(GapOrigin::Crawler));
+        snapshot::Guesses {
+            pace: (!is_crawlers).then(|| snapshot::Pace::starting_point(gap, trial, clocks.now)),
+            crawl_gap: Some(gap),
+            ..Default::default()
+        }
+    }
+}
+
+impl Budget {
+    fn of(budget: snapshot::Budget, clocks: Clocks) -> Budget {
+        let counted = budget
+            .quotas
+            .iter()
+            .filter(|quota| quota.terms.kind == Kind::Counted);
+        let quotas = counted.map(|quota| Quota {
+            id: quota.terms.id.as_number(),
+            unit: quota.terms.unit.as_str().to_owned(),
+            limit: quota.terms.limit.map(i64::unsigned_abs),
+            window: quota.terms.window.map(micros),
+            credit: quota.ledger.credit.unsigned_abs(),
+            reset: quota
+                .ledger
+                .reset
+                .map_or(0, |reset| clocks.to_wall(reset.latest)),
+            held_until: clocks.to_wall(quota.held_until),
+        });
+        let routes = budget.routes.into_iter().filter_map(|route| {
+            let quotas = route.quotas?.into_iter().map(Id::as_number).collect();
+            Some(Route {
+                id: route.id.as_number(),
+                quotas,
+                special: route.is_special,
+            })
+        });
+        Budget {
+            quotas: quotas.collect(),
+            routes: routes.collect(),
+            routes_differ: budget.routes_differ,
+        }
+    }
+
+    /// A quota whose reset has passed says nothing about today.
+    fn recall(&self, now: Time, local: impl Fn(i64) -> Time) -> snapshot::Budget {
+        let current = self
+            .quotas
+            .iter()
+            .filter(|quota| local(quota.reset.max(quota.held_until)) > now);
+        let quotas: Vec<_> = current.map(|quota| quota.recall(now, &local)).collect();
+        if quotas.is_empty() {
+            return snapshot::Budget::default();
+        }
+        let routes = self.routes.iter().map(|route| snapshot::Route {
+            id: Id::from_number(route.id),
+            quotas: Some(route.quotas.iter().copied().map(Id::from_number).collect()),
+            is_special: route.special,
+            scouts: Default::default(),
+        });
+        snapshot::Budget {
+            quotas,
+            routes: routes.collect(),
+            routes_differ: self.routes_differ,
+        }
+    }
+}
+
+impl Quota {
+    fn recall(&self, now: Time, local: impl Fn(i64) -> Time) -> snapshot::Quota {
+        let (limit, credit) = (self.limit.map(count), count(self.credit));
+        snapshot::Quota {
+            terms: snapshot::Terms {
+                id: Id::from_number(self.id),
+                unit: Unit::new(&self.unit),
+                kind: Kind::Counted,
+                limit,
+                size: limit.unwrap_or(credit.saturating_add(1)),
+                window: self.window.map(Duration::from_micros),
+            },
+            longest_reset: Duration::ZERO,
+            held_until: local(self.held_until),
+            born_seq: 0,
+            born_cost: 1,
+            last_charged: None,
+            ledger: snapshot::Ledger {
+                credit,
+                remaining: credit,
+                stated_at: now,
+                reset: Some(snapshot::Reset::exactly(local(self.reset))),
+                ..Default::default()
+            },
+            log: Default::default(),
+        }
+    }
+}

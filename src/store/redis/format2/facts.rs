@@ -1,0 +1,279 @@
+//! The facts that workers share. `pace::snapshot` says what each field means.
+
+use prost::Message;
+
+use super::{Stores, field_by_field};
+use crate::{headers::Unit, pace::snapshot};
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Facts {
+    #[prost(uint32, tag = "1")]
+    generation: u32,
+    #[prost(uint64, tag = "2")]
+    next_seq: u64,
+    #[prost(uint64, tag = "3")]
+    first_seq: u64,
+    #[prost(uint32, tag = "4")]
+    in_flight: u32,
+    #[prost(int64, tag = "5")]
+    last_admitted: i64,
+    #[prost(int64, tag = "6")]
+    admitted_before: i64,
+    #[prost(message, optional, tag = "7")]
+    last_departed: Option<Mark>,
+    #[prost(uint64, tag = "8")]
+    asked_gap: u64,
+    #[prost(message, required, tag = "9")]
+    hold: Hold,
+    #[prost(message, required, tag = "10")]
+    budget: Budget,
+    #[prost(message, repeated, tag = "11")]
+    accounts: Vec<Account>,
+}
+
+field_by_field!(Facts stores snapshot::Facts: generation, next_seq, first_seq, in_flight, last_admitted, admitted_before, last_departed, asked_gap, hold, budget, accounts);
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Mark {
+    #[prost(uint64, tag = "1")]
+    seq: u64,
+    #[prost(int64, tag = "2")]
+    at: i64,
+}
+
+field_by_field!(Mark stores snapshot::Mark: seq, at);
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Hold {
+    #[prost(int64, tag = "1")]
+    until: i64,
+    #[prost(int64, tag = "2")]
+    provoked_until: i64,
+    #[prost(message, required, tag = "3")]
+    began: Mark,
+    #[prost(bool, tag = "4")]
+    is_accepting: bool,
+    #[prost(message, required, tag = "5")]
+    scouts: Scouts,
+    #[prost(uint32, tag = "6")]
+    streak: u32,
+    #[prost(uint32, tag = "7")]
+    spent_calls: u32,
+    #[prost(uint64, tag = "8")]
+    accepted_through: u64,
+    #[prost(bool, tag = "9")]
+    is_abandoned: bool,
+}
+
+field_by_field!(Hold stores snapshot::Hold: until, provoked_until, began, is_accepting, scouts, streak, spent_calls, accepted_through, is_abandoned);
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Scouts {
+    #[prost(uint32, tag = "1")]
+    wave: u32,
+    #[prost(uint32, tag = "2")]
+    places: u32,
+    #[prost(uint64, tag = "3")]
+    first_seq: u64,
+    #[prost(int64, tag = "4")]
+    next_wave: i64,
+}
+
+field_by_field!(Scouts stores snapshot::Scouts: wave, places, first_seq, next_wave);
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Budget {
+    #[prost(message, repeated, tag = "1")]
+    quotas: Vec<Quota>,
+    #[prost(message, repeated, tag = "2")]
+    routes: Vec<Route>,
+    #[prost(bool, tag = "3")]
+    routes_differ: bool,
+}
+
+field_by_field!(Budget stores snapshot::Budget: quotas, routes, routes_differ);
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Quota {
+    #[prost(message, required, tag = "1")]
+    terms: Terms,
+    #[prost(uint64, tag = "2")]
+    longest_reset: u64,
+    #[prost(int64, tag = "3")]
+    held_until: i64,
+    #[prost(uint64, tag = "4")]
+    born_seq: u64,
+    #[prost(int64, tag = "5")]
+    born_cost: i64,
+    #[prost(message, optional, tag = "6")]
+    last_charged: Option<Mark>,
+    #[prost(message, required, tag = "7")]
+    ledger: Ledger,
+    #[prost(message, required, tag = "8")]
+    log: Log,
+}
+
+field_by_field!(Quota stores snapshot::Quota: terms, longest_reset, held_until, born_seq, born_cost, last_charged, ledger, log);
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Ledger {
+    #[prost(int64, tag = "1")]
+    credit: i64,
+    #[prost(int64, tag = "2")]
+    sent: i64,
+    #[prost(int64, tag = "3")]
+    done: i64,
+    #[prost(int64, tag = "4")]
+    remaining: i64,
+    #[prost(message, optional, tag = "5")]
+    newest: Option<Mark>,
+    #[prost(int64, tag = "6")]
+    stated_at: i64,
+    #[prost(message, optional, tag = "7")]
+    reset: Option<Reset>,
+    #[prost(uint64, tag = "8")]
+    raised_from: u64,
+    #[prost(uint64, tag = "9")]
+    lowered_by: u64,
+    #[prost(message, required, tag = "10")]
+    scouts: Scouts,
+}
+
+field_by_field!(Ledger stores snapshot::Ledger: credit, sent, done, remaining, newest, stated_at, reset, raised_from, lowered_by, scouts);
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Reset {
+    #[prost(int64, tag = "1")]
+    earliest: i64,
+    #[prost(int64, tag = "2")]
+    likely: i64,
+    #[prost(int64, tag = "3")]
+    latest: i64,
+    #[prost(uint64, tag = "4")]
+    grain: u64,
+}
+
+field_by_field!(Reset stores snapshot::Reset: earliest, likely, latest, grain);
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Log {
+    #[prost(message, repeated, tag = "1")]
+    departed: Vec<Entry>,
+    #[prost(message, repeated, tag = "2")]
+    counted: Vec<Entry>,
+}
+
+field_by_field!(Log stores snapshot::Log: departed, counted);
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Entry {
+    #[prost(int64, tag = "1")]
+    first: i64,
+    #[prost(int64, tag = "2")]
+    last: i64,
+    #[prost(int64, tag = "3")]
+    amount: i64,
+}
+
+field_by_field!(Entry stores snapshot::Entry: first, last, amount);
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Account {
+    #[prost(fixed32, tag = "1")]
+    unit: u32,
+    #[prost(uint64, tag = "2")]
+    per: u64,
+    #[prost(message, required, tag = "3")]
+    log: Log,
+}
+
+field_by_field!(Account stores snapshot::Account: unit, per, log);
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Terms {
+    #[prost(fixed32, tag = "1")]
+    id: u32,
+    #[prost(fixed32, tag = "2")]
+    unit_id: u32,
+    #[prost(string, tag = "3")]
+    unit_name: String,
+    /// 0 counted, 1 spread, 2 logged, 3 concurrent. Any other is read as logged, which needs only the limit.
+    #[prost(uint32, tag = "4")]
+    kind: u32,
+    #[prost(int64, optional, tag = "5")]
+    limit: Option<i64>,
+    #[prost(int64, tag = "6")]
+    size: i64,
+    #[prost(uint64, optional, tag = "7")]
+    window: Option<u64>,
+}
+
+impl Stores<snapshot::Terms> for Terms {
+    fn write(terms: snapshot::Terms) -> Terms {
+        Terms {
+            id: Stores::write(terms.id),
+            unit_id: Stores::write(terms.unit.id()),
+            unit_name: terms.unit.as_str().to_owned(),
+            kind: match terms.kind {
+                snapshot::Kind::Counted => 0,
+                snapshot::Kind::Spread => 1,
+                snapshot::Kind::Logged => 2,
+                snapshot::Kind::Concurrent => 3,
+            },
+            limit: terms.limit,
+            size: terms.size,
+            window: Stores::write(terms.window),
+        }
+    }
+
+    fn read(self) -> snapshot::Terms {
+        snapshot::Terms {
+            id: self.id.read(),
+            unit: Unit::stored(self.unit_id.read(), &self.unit_name),
+            kind: match self.kind {
+                0 => snapshot::Kind::Counted,
+                1 => snapshot::Kind::Spread,
+                3 => snapshot::Kind::Concurrent,
+                _ => snapshot::Kind::Logged,
+            },
+            limit: self.limit,
+            size: self.size,
+            window: self.window.read(),
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Route {
+    #[prost(fixed32, tag = "1")]
+    id: u32,
+    #[prost(bool, tag = "2")]
+    is_answered: bool,
+    #[prost(fixed32, repeated, tag = "3")]
+    quotas: Vec<u32>,
+    #[prost(bool, tag = "4")]
+    is_special: bool,
+    #[prost(message, required, tag = "5")]
+    scouts: Scouts,
+}
+
+impl Stores<snapshot::Route> for Route {
+    fn write(route: snapshot::Route) -> Route {
+        Route {
+            id: Stores::write(route.id),
+            is_answered: route.quotas.is_some(),
+            quotas: Stores::write(route.quotas.unwrap_or_default()),
+            is_special: route.is_special,
+            scouts: Stores::write(route.scouts),
+        }
+    }
+
+    fn read(self) -> snapshot::Route {
+        snapshot::Route {
+            id: self.id.read(),
+            quotas: self.is_answered.then(|| self.quotas.read()),
+            is_special: self.is_special,
+            scouts: self.scouts.read(),
+        }
+    }
+}

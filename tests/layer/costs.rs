@@ -1,0 +1,139 @@
+//! What calls take from a quota when they do not say: nothing, or more than one.
+
+use futures_util::future::join_all;
+use http::{Method, Request};
+use tower_pace::{Pacing, Policy};
+
+use crate::mock::*;
+
+fn conditional(target: &str) -> Request<String> {
+    let mut request = get(target);
+    request
+        .headers_mut()
+        .insert("if-none-match", "\"1\"".parse().unwrap());
+    request
+}
+
+fn head(target: &str) -> Request<String> {
+    let mut request = get(target);
+    *request.method_mut() = Method::HEAD;
+    request
+}
+
+/// An hourly quota of 5,000, of which `remaining` is left. `price` gives each call's status and cost.
+fn hourly(
+    mut remaining: u64,
+    seconds: f64,
+    price: impl Fn(&Hit) -> (u16, u64) + Send + 'static,
+) -> Mock {
+    let mut end = 3_600.0;
+    Mock::new(move |hit| {
+        if hit.at >= end {
+            remaining = 5_000;
+            end = hit.at + 3_600.0;
+        }
+        let (status, cost) = price(hit);
+        let status = if cost <= remaining { status } else { 429 };
+        remaining -= if status == 429 { 0 } else { cost };
+        let wait = (end - hit.at).ceil();
+        let retry_after = if status == 429 {
+            format!("retry-after: {wait}")
+        } else {
+            String::new()
+        };
+        after(
+            seconds,
+            reply(status, &(trio(5_000, remaining, wait) + &retry_after)),
+        )
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn polls_that_are_mostly_free_are_not_spread() {
+    for request in [conditional, get] {
+        let server = hourly(1_100, 0.2, |hit| {
+            if hit.index % 20 == 0 {
+                (200, 1)
+            } else {
+                (304, 0)
+            }
+        });
+        assert_eq!(
+            work(&server.client(), || request("/events"), 20_000, 32).await,
+            0
+        );
+        assert_eq!(server.refusals(), 0);
+        assert_within(server.now(), 125.0, 131.0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn dear_requests_never_go_over() {
+    for (cost, callers, remaining) in [
+        (50, 32, 5_000),
+        (50, 256, 5_000),
+        (70, 1, 5_000),
+        (30, 32, 2_500),
+    ] {
+        let server = hourly(remaining, 0.05, move |_| (200, cost));
+        assert_eq!(
+            work(&server.client(), || get("/report"), 400, callers).await,
+            0
+        );
+        assert_eq!(server.refusals(), 0, "for {callers} callers at {cost}");
+        let windows = (400 - remaining / cost).div_ceil(5_000 / cost) as f64;
+        assert_within(server.now(), windows * 3_600.0, windows * 3_600.0 + 60.0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_endpoint_has_its_own_cost() {
+    let server = hourly(5_000, 0.05, |hit| {
+        (
+            200,
+            if hit.path().contains("report") {
+                450
+            } else {
+                1
+            },
+        )
+    });
+    let client = server.with(Policy::new().pacing(Pacing::Burst));
+    for id in 0..11 {
+        in_turn(&client, &format!("/v1/report/{id}"), 1).await;
+    }
+    assert_within(timed(in_turn(&client, "/v1/items", 20)).await, 1.0, 1.1);
+    in_turn(&client, "/v1/report/99", 1).await;
+    assert_eq!(server.refusals(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn head_and_conditional_calls_pass_an_empty_quota_if_they_prove_free() {
+    for request in [conditional, head] {
+        let server = hourly(1, 0.05, |hit| {
+            if hit.path() == "/free" {
+                (304, 0)
+            } else {
+                (200, 1)
+            }
+        });
+        let client = server.client();
+        in_turn(&client, "/", 1).await;
+        let free = async {
+            join_all((0..50).map(|_| client.send(request("/free")))).await;
+            assert_within(server.now(), 0.15, 0.2);
+        };
+        tokio::join!(in_turn(&client, "/", 1), free);
+        assert_eq!(server.refusals(), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn where_they_are_not_free_the_test_costs_one_refusal_and_no_call() {
+    let server = hourly(1, 0.05, |_| (200, 1));
+    let client = server.client();
+    in_turn(&client, "/", 1).await;
+    assert_eq!(work(&client, || conditional("/"), 50, 50).await, 0);
+    assert_eq!(server.refusals(), 1);
+    assert_within(server.now(), 3_600.0, 3_602.0);
+}

@@ -1,0 +1,153 @@
+//! Quotas that leave out their window or their reset, or round it.
+
+use tower_pace::Policy;
+
+use crate::mock::*;
+
+#[tokio::test(start_paused = true)]
+async fn amazons_lone_limit_is_a_rate_a_second() {
+    for (rate, gap) in [("1.0", 1.0), ("0.5", 2.0), ("20", 0.05), ("0.0167", 59.88)] {
+        let server =
+            Mock::new(move |_| after(0.01, reply(200, &format!("x-amzn-ratelimit-limit: {rate}"))));
+        burst(&server.client(), "/", 60).await;
+        assert_within(server.now(), 59.0 * gap, 60.0 * (gap + 0.01));
+    }
+}
+
+/// States only its limit, and on a refusal when to come back.
+fn lone_limit(limit: u64, seconds: f64) -> Mock {
+    let mut window = Window::new(limit, seconds);
+    Mock::new(move |hit| {
+        let (status, headers) = window.count(hit);
+        let wait = headers.split("reset:").last().filter(|_| status == 429);
+        let retry_after = wait.map_or(String::new(), |wait| format!("retry-after:{wait}"));
+        after(
+            0.05,
+            reply(
+                status,
+                &format!("x-ratelimit-limit: {limit}\n{retry_after}"),
+            ),
+        )
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_window_of_any_lone_limit_is_tested() {
+    for (limit, seconds, most_refusals) in
+        [(1, 1.0, 8), (10, 1.0, 8), (100, 10.0, 8), (30, 60.0, 2)]
+    {
+        let server = lone_limit(limit, seconds);
+        assert_eq!(
+            work(&server.client(), || get("/"), limit as usize * 60, 8).await,
+            0
+        );
+        assert!(
+            server.refusals() <= most_refusals,
+            "{} refusals at {limit}",
+            server.refusals()
+        );
+        assert_within(server.now(), 59.0 * seconds, 66.0 * seconds + 25.0);
+    }
+
+    let never_refuses = Mock::new(|_| after(0.05, reply(200, "x-ratelimit-limit: 5")));
+    burst(
+        &never_refuses.with(Policy::new().limit(1_000, secs(1.0))),
+        "/",
+        500,
+    )
+    .await;
+    assert_within(never_refuses.now(), 20.0, 22.0);
+}
+
+/// 100 calls in each quarter of an hour and 1,000 a day, stated as limits and usage.
+fn usage_only(states_usage_on_refusal: bool) -> Mock {
+    let (mut quarter, mut day) = (Window::new(100, 900.0), 0);
+    Mock::new(move |hit| {
+        let status = quarter.count(hit).0;
+        day += u32::from(status == 200);
+        let headers = format!(
+            "x-ratelimit-limit: 100,1000\nx-ratelimit-usage: {},{day}",
+            quarter.used
+        );
+        after(
+            0.05,
+            reply(
+                status,
+                if status == 200 || states_usage_on_refusal {
+                    &headers
+                } else {
+                    ""
+                },
+            ),
+        )
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn attempts_are_not_used_up_while_only_the_reset_is_unknown() {
+    for states_usage_on_refusal in [true, false] {
+        let server = usage_only(states_usage_on_refusal);
+        in_turn(&server.client(), "/", 350).await;
+        assert_within(server.now(), 2_700.0, 3_400.0);
+    }
+    let client = usage_only(true).with(Policy::new().max_attempts(3));
+    in_turn(&client, "/", 100).await;
+    assert_eq!(status(&client, "/").await, 429);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_count_that_never_comes_back_ends_in_a_response() {
+    let server = Mock::new(|_| reply(429, "x-ratelimit-limit: 100\nx-ratelimit-remaining: 0"));
+    assert_eq!(
+        status(&server.with(Policy::new().max_hold(secs(3_600.0))), "/").await,
+        429
+    );
+    assert_within(server.now(), 3_600.0, 25_000.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_call_by_a_stranger_does_not_double_the_window() {
+    for states_reset_always in [true, false] {
+        let mut window = Window::new(1, 60.0);
+        let server = Mock::new(move |hit| {
+            if hit.index == 4 {
+                window.count(hit);
+            }
+            let (status, headers) = window.count(hit);
+            let has_reset = states_reset_always || status == 429;
+            let stated = if has_reset {
+                &headers
+            } else {
+                headers.split("x-ratelimit-reset").next().unwrap()
+            };
+            after(0.05, reply(status, stated))
+        });
+        in_turn(&server.client(), "/", 20).await;
+        server
+            .gaps()
+            .iter()
+            .rev()
+            .take(10)
+            .for_each(|gap| assert_within(*gap, 60.0, 62.5));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bucket_is_not_waited_for_until_it_is_full() {
+    let (mut tokens, mut then) = (100.0_f64, 0.0);
+    let server = Mock::new(move |hit| {
+        tokens = (tokens + (hit.at - std::mem::replace(&mut then, hit.at)) / 36.0).min(100.0);
+        let status = if tokens >= 1.0 { 200 } else { 429 };
+        tokens -= tokens.floor().min(1.0);
+        after(
+            0.05,
+            reply(
+                status,
+                &trio(100, tokens as u64, ((100.0 - tokens) * 36.0).ceil()),
+            ),
+        )
+    });
+    burst(&server.client(), "/", 105).await;
+    assert_eq!(server.refusals(), 0);
+    assert_within(server.now(), 180.0, 220.0);
+}

@@ -19,7 +19,7 @@ const SERVERS: &[(&str, &str, u64)] = &[
     ("FLASK_MOVING", "/", 0),
     ("FLASK_SLIDING", "/", 2),
     ("NGINX", "/limit-req", 30),
-    ("NGINX", "/limit-conn", 45),
+    ("NGINX", "/limit-conn", 15),
 ];
 
 #[tokio::test]

@@ -13,6 +13,8 @@ use super::{
 
 /// Timers fire late. This much lateness is made up for, so that it does not add up from call to call.
 const CATCH_UP: Duration = Duration::from_millis(2);
+/// However often a cap was confirmed, calls that stay open for longer than this are tested again.
+const MAX_SILENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Discovery {
@@ -81,7 +83,8 @@ impl Discovery {
             // After a silence one more call goes, to test whether the calls in flight compete with it at all.
             let trial = self.cap.trial().filter(|_| self.cap(rules, now).is_some());
             let trial = trial.unwrap_or(Trial::begin(now));
-            let silence = context.timing.scout_interval() * (1 << trial.confirmations());
+            let silence =
+                (context.timing.scout_interval() * (1 << trial.confirmations())).min(MAX_SILENCE);
             wait.by_guess(
                 self.silent_since + silence,
                 self.silent_since,

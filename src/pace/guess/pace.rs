@@ -286,7 +286,13 @@ mod tests {
         pace.on_cycle(weak(80, 20), at(40.0));
         assert_eq!(pace.trial().allowance(), allowance * 2);
 
-        pace.on_cycle(weak(30, 80), at(60.0));
+        pace.on_cycle(
+            Cycle {
+                busy: secs(20.0),
+                ..weak(30, 80)
+            },
+            at(60.0),
+        );
         pace.on_cycle(weak(50, 30), at(90.0));
         assert_eq!(pace.trial().allowance(), allowance);
     }

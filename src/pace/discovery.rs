@@ -227,6 +227,7 @@ impl Discovery {
     pub fn on_new_burst(&mut self, ticket: &Ticket, in_flight: u32, is_scout: bool, now: Time) {
         let was_crowded = self.cap.was_crowded(ticket.level) || ticket.is_over_cap;
         self.cycles.on_burst(ticket.mark(), was_crowded);
+        self.cap.on_refused(ticket.level);
         if !is_scout && was_crowded || ticket.is_over_cap {
             self.halve(ticket, in_flight, now);
         }
@@ -279,7 +280,7 @@ impl Discovery {
             }
             _ => {}
         }
-        if let Some(pace) = &self.pace {
+        if let Some(pace) = self.live_pace(now) {
             self.next_slot = self.next_slot.max(scout.admitted + pace.gap());
         }
     }

@@ -161,6 +161,7 @@ pub(crate) struct Pace {
     pub kept: Duration,
     pub has_met_chance: bool,
     pub last_gap: Duration,
+    pub first_gap: Duration,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -68,6 +68,13 @@ async fn polls_that_are_mostly_free_are_not_spread() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_free_endpoint_is_recognised_in_the_tail_too() {
+    let server = hourly(400, 0.1, |_| (200, 0));
+    assert_eq!(work(&server.client(), || get("/status"), 1_400, 8).await, 0);
+    assert_within(server.now(), 17.5, 45.0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn dear_requests_never_go_over() {
     for (cost, callers, remaining) in [
         (50, 32, 5_000),

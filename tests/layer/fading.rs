@@ -58,6 +58,40 @@ async fn a_pace_that_refusals_suggested_by_chance_is_tested_and_fades() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn refusals_that_going_slower_does_not_prevent_never_sink_the_pace() {
+    type Refuses = fn(&Hit) -> bool;
+    let servers: [Refuses; 4] = [
+        |hit| hit.at % 5.0 >= 3.0,
+        |hit| hit.at % 7.0 >= 4.0,
+        |hit| fastrand::Rng::with_seed(hit.index as u64).u8(..20) == 0,
+        |hit| fastrand::Rng::with_seed(hit.index as u64).u8(..5) == 0,
+    ];
+    for refuses in servers {
+        // A 503 holds the host just as long and teaches nothing, so it shows what the holds alone cost.
+        let mut times = Vec::new();
+        for status in [503, 429] {
+            fastrand::seed(1);
+            let server = Mock::new(move |hit| {
+                after(
+                    0.1,
+                    if refuses(hit) {
+                        reply(status, "retry-after: 1")
+                    } else {
+                        ok()
+                    },
+                )
+            });
+            assert_eq!(
+                work(&server.with(Policy::batch()), || get("/"), 3_000, 16).await,
+                0
+            );
+            times.push(server.now());
+        }
+        assert_within(times[1] / times[0], 1.0, 3.5);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cached_answer_ends_scouting_and_the_streak() {
     let server = Mock::new(|hit| {
         after(

@@ -5,7 +5,8 @@
 //! - **Costs** a few round trips at less than full width. It climbs quickly to just under the *ceiling*, the
 //!   level that was refused, and tries that level more rarely each time that it is refused again.
 //! - **Ends** when it has gone unconfirmed for its life, five minutes at first. A call that goes over it and is
-//!   accepted raises it at once, so calls that stay open, such as long polls, do not starve the others.
+//!   accepted raises it at once, so calls that stay open, such as long polls, do not starve the others. Refusals
+//!   well under the ceiling take the ceiling away.
 
 use std::time::Duration;
 
@@ -124,6 +125,23 @@ impl Cap {
                 .saturating_mul(2)
                 .max(found.ceiling)
                 .saturating_add(2);
+        }
+    }
+
+    /// A call was refused at this level. If that is well under the ceiling, something else refuses calls, and may
+    /// have been the cause at the ceiling too.
+    pub fn on_refused(&mut self, level: u32) {
+        let Some(found) = self
+            .found
+            .as_mut()
+            .filter(|found| level <= found.ceiling / 2)
+        else {
+            return;
+        };
+        if found.trial.is_confirmed() {
+            found.trial.weaken();
+        } else {
+            found.ceiling = 0;
         }
     }
 

@@ -168,20 +168,12 @@ impl EndpointCosts {
             (_, Some(false)) => Some(false),
             (Some(Fall { seen: 0, .. }), Some(true)) => Some(true),
             // A count stands still for other reasons too: it lags, it is full, or it regained what the call took.
-            (
-                Some(Fall {
-                    seen: 0,
-                    refill,
-                    is_calm,
-                    ..
-                }),
-                None,
-            ) => (is_calm
-                && !is_lagging
-                && count.reset.is_some()
-                && refill < 0.5
-                && count.remaining < count.size)
-                .then_some(true),
+            (Some(fall @ Fall { seen: 0, .. }), None) => {
+                let had_no_refill = fall.is_calm
+                    && count.reset.is_some()
+                    && (fall.refill < 0.5 || fall.is_same_window);
+                (had_no_refill && !is_lagging && count.remaining < count.size).then_some(true)
+            }
             (Some(_), None) => Some(false),
             // Other calls' spending shows in this one's count too, so one that stood still speaks for the rest.
             (_, Some(true)) => (known.free != 0).then_some(true),

@@ -3,13 +3,15 @@
 //! Answers come out of order, but counts only fall until the quota refills. So whichever call had the next higher
 //! count was counted before this one, and the fall between them includes this call's cost.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Duration};
 
 use super::Evidence;
 use crate::pace::Time;
 
 /// How many counts an answer that was overtaken is compared with.
 const MAX_COUNTS: usize = 16;
+/// Two statements of one reset can differ by this much.
+const MAX_ROUNDING: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Falls {
@@ -40,6 +42,8 @@ pub(super) struct Fall {
     pub is_overtaken: bool,
     /// No reset came in between, which could have hidden any part of it.
     pub is_calm: bool,
+    /// The reset stood still for seconds, as a window's does and a busy bucket's does not.
+    pub is_same_window: bool,
 }
 
 impl Falls {
@@ -69,11 +73,14 @@ impl Falls {
             .rev()
             .find(|low| low.remaining >= count.remaining + i64::from(is_overtaken));
         let fall = above.map(|above| {
-            let windows = (count.departed - above.departed).div_duration_f64(count.window);
+            let elapsed = count.departed - above.departed;
+            let has_reset_moved = calm_until - above.calm_until > elapsed / 2;
+            let windows = elapsed.div_duration_f64(count.window);
             Fall {
                 seen: above.remaining - count.remaining,
                 refill: count.size as f64 * windows,
                 is_overtaken,
+                is_same_window: elapsed > MAX_ROUNDING && !has_reset_moved,
                 is_calm: count.departed < above.calm_until && above.departed < calm_until,
             }
         });

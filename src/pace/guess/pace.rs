@@ -5,8 +5,8 @@
 //! - **Costs** about its allowance. The pace begins a little under the estimate and rises with the time that it
 //!   has kept calls waiting: slowly at first, to twice the estimate at the allowance, and steeply from there. That
 //!   is the test. A refusal near the estimate confirms it and starts the rise again.
-//! - **Ends** when calls pass at many times the estimate, or when it has gone unconfirmed for its life, a quarter
-//!   of an hour at first.
+//! - **Ends** when calls pass at many times the estimate, when refusals go on well under the first estimate, or
+//!   when it has gone unconfirmed for its life, a quarter of an hour at first.
 
 use std::time::Duration;
 
@@ -21,6 +21,9 @@ const FIRST_LIFE: Duration = Duration::from_secs(15 * 60);
 const MARGIN: f64 = 0.95;
 /// A pace this many times the estimate shows that the limit is gone.
 const LIMIT_GONE: f64 = 10.0;
+/// The first estimate is what got through with no pace at all. If refusals go on at this share of it, going slower
+/// does not help, and would only feed on itself.
+const LEAST_OF_FIRST: f64 = 0.6;
 /// A confirmed pace takes at least this many bursts' time to rise, or it would meet the limit in every burst.
 const BURSTS_PER_RISE: f64 = 4.0;
 /// It takes at most this many calls, or those bursts, so that a limit which was lifted is not kept for long.
@@ -52,6 +55,8 @@ pub(in crate::pace) struct Pace {
     has_met_chance: bool,
     /// The time for each call in the last cycle.
     last_gap: Duration,
+    /// The time for each call in the cycle that started the pace.
+    first_gap: Duration,
 }
 
 /// A window that is pushed to its limit accepts the same number each time, give or take a call at its edges.
@@ -74,6 +79,7 @@ impl Pace {
             kept: Duration::ZERO,
             has_met_chance: false,
             last_gap: seconds(1.0 / cycle.rate()),
+            first_gap: seconds(1.0 / cycle.rate()),
         };
         if repeats_count(cycle) && !cycle.is_weak || cycle.accepted == cycle.accepted_before {
             pace.confirm(now);
@@ -109,7 +115,8 @@ impl Pace {
     }
 
     pub fn has_ended(&self, now: Time) -> bool {
-        !self.trial.is_alive(FIRST_LIFE, now) || self.speed(self.kept) > LIMIT_GONE
+        let has_sunk = self.estimate * self.first_gap.as_secs_f64() < LEAST_OF_FIRST;
+        !self.trial.is_alive(FIRST_LIFE, now) || self.speed(self.kept) > LIMIT_GONE || has_sunk
     }
 
     /// A call left that the pace had kept waiting for this long.
@@ -187,6 +194,7 @@ impl Pace {
         let Pace {
             depth,
             kept,
+            first_gap,
             last_gap,
             has_met_chance,
             ..
@@ -195,6 +203,7 @@ impl Pace {
             gap: seconds(1.0 / self.estimate),
             trial: self.trial.snapshot(),
             depth,
+            first_gap,
             last_gap,
             kept,
             has_met_chance,
@@ -207,6 +216,11 @@ impl Pace {
             trial: Trial::restored(saved.trial),
             depth: snapshot::count(saved.depth),
             kept: saved.kept,
+            first_gap: if saved.first_gap.is_zero() {
+                saved.gap
+            } else {
+                saved.first_gap
+            },
             last_gap: saved.last_gap,
             has_met_chance: saved.has_met_chance,
         }

@@ -39,9 +39,11 @@ pub(super) struct Pace {
     has_met_chance: bool,
     #[prost(uint64, tag = "6")]
     last_gap: u64,
+    #[prost(uint64, tag = "7")]
+    first_gap: u64,
 }
 
-field_by_field!(Pace stores snapshot::Pace: gap, trial, depth, kept, has_met_chance, last_gap);
+field_by_field!(Pace stores snapshot::Pace: gap, trial, depth, kept, has_met_chance, last_gap, first_gap);
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Cycle {

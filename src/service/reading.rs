@@ -1,7 +1,12 @@
 //! Reads a request into the call that the rules are asked about, and a response into the answer that they are told.
 
-use std::{borrow::Cow, time::SystemTime};
+use std::{
+    borrow::Cow,
+    hash::{BuildHasher, Hasher},
+    time::SystemTime,
+};
 
+use foldhash::fast::FixedState;
 use http::{Method, StatusCode, header};
 
 use crate::{
@@ -48,22 +53,22 @@ pub(super) fn call(request: &RequestView<'_>, layer: &RateLimitLayer, policy: &P
 /// The method, and the path with its ids taken out: `GET /v2/users/17/posts` and `GET /v2/users/18/posts` are one
 /// endpoint.
 fn endpoint(request: &RequestView<'_>) -> Id {
-    let segments = request
-        .path()
-        .split('/')
-        .filter(|segment| !segment.is_empty());
-    segments.fold(Id::of(request.method().as_str()), |id, segment| {
-        id.and("/").and(if is_id(segment) { "*" } else { segment })
-    })
+    // No store keeps this id, so it can come from a quicker hash than those that must never change.
+    let mut hasher = FixedState::default().build_hasher();
+    hasher.write(request.method().as_str().as_bytes());
+    for segment in segments(request.path()) {
+        hasher.write(if is_id(segment) { b"*" } else { segment });
+    }
+    Id::from_number(hasher.finish() as u32)
 }
 
 /// Numbers, UUIDs, hashes and most tokens have a digit. So do versions, which are no ids.
-fn is_id(segment: &str) -> bool {
+fn is_id(segment: &[u8]) -> bool {
     let is_version = matches!(
-        segment.as_bytes(),
+        segment,
         [b'v' | b'V', b'0'..=b'9'] | [b'v' | b'V', b'0'..=b'9', _]
     );
-    !is_version && segment.bytes().any(|byte| byte.is_ascii_digit())
+    !is_version && segment.iter().any(u8::is_ascii_digit)
 }
 
 fn form(request: &RequestView<'_>) -> Form {
@@ -75,9 +80,14 @@ fn form(request: &RequestView<'_>) -> Form {
     }
 }
 
+fn segments(path: &str) -> impl Iterator<Item = &[u8]> {
+    path.as_bytes()
+        .split(|byte| *byte == b'/')
+        .filter(|segment| !segment.is_empty())
+}
+
 fn first_segment(path: &str) -> Id {
-    let mut segments = path.as_bytes().split(|byte| *byte == b'/');
-    Id::of_bytes(segments.find(|segment| !segment.is_empty()).unwrap_or(b""))
+    Id::of_bytes(segments(path).next().unwrap_or(b""))
 }
 
 /// Fills `answer` in place, because an answer is large and this runs for every response.

@@ -114,8 +114,9 @@ impl EndpointCosts {
         let Some(known) = self.get(endpoint) else {
             return Price::Known(1);
         };
-        let life = window.saturating_mul(FIRST_LIFE_IN_WINDOWS);
-        match known.trial.filter(|trial| trial.is_alive(life, now)) {
+        let is_alive =
+            |trial: &Trial| trial.is_alive(window.saturating_mul(FIRST_LIFE_IN_WINDOWS), now);
+        match known.trial.filter(is_alive) {
             Some(trial) if known.at_most > 1 => Price::Guessed(known.at_most, trial),
             _ if known.is_often_free() => Price::OftenFree,
             // Hardly any call takes over an eighth of its quota. A wider bound shows a quota that was partly spent.
@@ -308,8 +309,9 @@ impl EndpointCost {
     }
 
     fn is_often_free(&self) -> bool {
-        let free = self.free.count_ones();
-        free >= MIN_FREE_ANSWERS && free * 2 > self.charged.count_ones()
+        let is_enough =
+            |free: u32| free >= MIN_FREE_ANSWERS && free * 2 > self.charged.count_ones();
+        self.free != 0 && is_enough(self.free.count_ones())
     }
 
     fn on_answer(&mut self, is_free: bool) {

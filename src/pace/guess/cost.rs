@@ -246,6 +246,13 @@ impl EndpointCosts {
             .any(|known| known.at_most > 1 && known.trial.is_some())
     }
 
+    /// Whether calls have gone uncharged as free. Any of them may have cost something after all.
+    pub fn has_sent_free_calls(&self) -> bool {
+        self.endpoints
+            .iter()
+            .any(|known| known.when_empty != WhenEmpty::Untested)
+    }
+
     /// An answer came from a cache, so it took nothing from the quota.
     pub fn on_cached(&mut self, endpoint: Id) {
         self.entry(endpoint, 1).on_answer(true);

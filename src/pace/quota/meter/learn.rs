@@ -204,7 +204,8 @@ impl Meter {
     }
 
     /// Whether a request was refused for want of this quota although a little is left. The refusal shows that by
-    /// asking for the wait until the reset, unless that is so near that any refusal would ask for as much.
+    /// asking for the wait until the reset, unless that is so near that any refusal would ask for as much. A call
+    /// that is known to be dear shows it by leaving little more than it was thought to cost.
     fn is_dearer_than_thought(&self, count: &Evidence, seen: &Observation<'_>) -> bool {
         let is_guessed =
             self.terms.counts_requests() && seen.call.stated_cost(self.terms.unit.id()).is_none();
@@ -218,7 +219,8 @@ impl Meter {
                 wait > second * 2
                     && (reset.earliest..=reset.latest + second).contains(&(count.now + wait))
             });
-        count.is_refusal && is_guessed && is_low && asks_for_reset
+        let is_near_dear_cost = count.cost > 1 && count.remaining < count.cost * 2;
+        count.is_refusal && is_guessed && is_low && (asks_for_reset || is_near_dear_cost)
     }
 
     /// Whether a refusal for want of this quota can have come of a wrong guess, and not of a broken promise.
@@ -226,7 +228,9 @@ impl Meter {
         match self.charge(ticket).map(|charge| charge.basis) {
             Some(Basis::Test | Basis::Free) => true,
             Some(Basis::Credit | Basis::Reset) => {
-                ticket.seq >= self.born_seq && self.costs.has_dear_endpoint()
+                let has_guessed_costs =
+                    self.costs.has_dear_endpoint() || self.costs.has_sent_free_calls();
+                ticket.seq >= self.born_seq && has_guessed_costs
             }
             Some(Basis::Unforeseen) | None => false,
         }

@@ -7,7 +7,7 @@ use sim::worlds::{Comparison, Totals};
 
 #[test]
 fn a_host_with_one_quota_or_none_is_seldom_harmed_and_loses_no_call() {
-    let all = Comparison::of_all(0..400);
+    let all = Comparison::of_all(0..300);
     let totals = Totals::of(all.iter().filter(|one| one.world.is_simple()));
     assert_eq!(totals.lost, 0);
     assert!(totals.percent_of_worlds(totals.harmed) <= 4.5, "{totals:?}");

@@ -205,7 +205,8 @@ impl Meter {
 
     /// Whether a request was refused for want of this quota although a little is left. The refusal shows that by
     /// asking for the wait until the reset, unless that is so near that any refusal would ask for as much. A call
-    /// that is known to be dear shows it by leaving little more than it was thought to cost.
+    /// that is known to be dear shows it by leaving little more than it was thought to cost, and any call by
+    /// being refused a third time with next to nothing left.
     fn is_dearer_than_thought(&self, count: &Evidence, seen: &Observation<'_>) -> bool {
         let is_guessed =
             self.terms.counts_requests() && seen.call.stated_cost(self.terms.unit.id()).is_none();
@@ -219,8 +220,16 @@ impl Meter {
                 wait > second * 2
                     && (reset.earliest..=reset.latest + second).contains(&(count.now + wait))
             });
+        let asks_for_long = count
+            .retry_after
+            .is_some_and(|wait| wait > Duration::from_secs(2));
+        let is_repeat =
+            seen.call.history.refusals >= 2 && asks_for_long && count.remaining < count.size / 16;
         let is_near_dear_cost = count.cost > 1 && count.remaining < count.cost * 2;
-        count.is_refusal && is_guessed && is_low && (asks_for_reset || is_near_dear_cost)
+        count.is_refusal
+            && is_guessed
+            && is_low
+            && (asks_for_reset || is_near_dear_cost || is_repeat)
     }
 
     /// Whether a refusal for want of this quota can have come of a wrong guess, and not of a broken promise.

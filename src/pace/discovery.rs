@@ -54,7 +54,7 @@ impl Discovery {
             .filter(|_| rules.crawler || !self.cap.has_faded(now))
     }
 
-    /// The time between calls that was found to be safe.
+    /// The present time between calls: the crawler's gap, the guessed pace's, or zero.
     pub fn gap(&self, has_budget: bool, rules: &Rules, now: Time) -> Duration {
         match self.live_pace(now) {
             _ if rules.crawler && !has_budget => self.crawl.gap(),
@@ -256,7 +256,8 @@ impl Discovery {
         }
     }
 
-    /// The scout after a hold was accepted. `held_from` is the first sequence number that it kept back.
+    /// The scout after a hold was accepted. Attempts are numbered in the order of their admission, and `held_from`
+    /// is the number of the first that the hold kept back.
     pub fn on_recovery(&mut self, scout: &Ticket, held_until: Time, held_from: u64, now: Time) {
         match self.cap.get() {
             Some(_) if self.cycles.is_isolated(held_from) => {

@@ -1,7 +1,7 @@
 //! The guess that a host which states no budget accepts only so many calls a second.
 //!
-//! - **Starts** with a [`Cycle`], whose rate is the *estimate*. One refusal alone starts it only if the cycle
-//!   before had as many calls.
+//! - **Starts** with a [`Cycle`]: the calls accepted between the ends of two holds. Their rate is the *estimate*.
+//!   One refusal alone starts it only if the cycle before had as many calls.
 //! - **Costs** about its allowance. The pace begins a little under the estimate and rises with the time that it
 //!   has kept calls waiting: slowly at first, to twice the estimate at the allowance, and steeply from there. That
 //!   is the test. A refusal near the estimate confirms it and starts the rise again.
@@ -24,9 +24,10 @@ const LIMIT_GONE: f64 = 10.0;
 /// The first estimate is what got through with no pace at all. If refusals go on at this share of it, going slower
 /// does not help, and would only feed on itself.
 const LEAST_OF_FIRST: f64 = 0.6;
-/// A confirmed pace takes at least this many bursts' time to rise, or it would meet the limit in every burst.
-const BURSTS_PER_RISE: f64 = 4.0;
-/// It takes at most this many calls, or those bursts, so that a limit which was lifted is not kept for long.
+/// The host's *depth* is how many calls it accepts at once. A confirmed pace takes at least the time of this many
+/// depths to rise, or it would meet the limit again within each.
+const DEPTHS_PER_RISE: f64 = 4.0;
+/// It takes at most this many calls, or those depths, so that a limit which was lifted is not kept for long.
 const MAX_RISE_CALLS: f64 = 1_000.0;
 /// Two counts of one limit differ by at most this share, and one call.
 const SAME_COUNT: f64 = 0.02;
@@ -47,7 +48,7 @@ pub(in crate::pace) struct Pace {
     /// In calls a second.
     estimate: f64,
     trial: Trial,
-    /// About how many calls the host takes in one burst.
+    /// About how many calls the host accepts at once.
     depth: i64,
     /// How long the pace has kept calls waiting since a refusal last showed the limit.
     kept: Duration,
@@ -68,7 +69,7 @@ fn repeats_count(cycle: Cycle) -> bool {
 impl Pace {
     /// `None` if the cycle is too little evidence.
     pub fn new(cycle: Cycle, now: Time) -> Option<Pace> {
-        // A first cycle far longer than this one was a time without the limit, not a burst.
+        // A first cycle far longer than this one was a time without the limit, and is no measure of the depth.
         let depth = cycle
             .accepted_before
             .clamp(cycle.accepted, cycle.accepted.max(50) * 2);
@@ -91,20 +92,20 @@ impl Pace {
         self.trial
     }
 
-    /// The time that one burst takes at the estimate.
-    fn burst_time(&self) -> Duration {
+    /// The time that the host's depth of calls takes at the estimate.
+    fn depth_time(&self) -> Duration {
         seconds(self.depth as f64 / self.estimate)
     }
 
     fn confirm(&mut self, now: Time) {
         self.trial
-            .confirm_for(scale(self.burst_time(), BURSTS_PER_RISE), now);
+            .confirm_for(scale(self.depth_time(), DEPTHS_PER_RISE), now);
     }
 
     /// The pace over the estimate, once it has kept calls waiting for this long.
     fn speed(&self, kept: Duration) -> f64 {
         let longest =
-            seconds(MAX_RISE_CALLS / self.estimate).max(scale(self.burst_time(), BURSTS_PER_RISE));
+            seconds(MAX_RISE_CALLS / self.estimate).max(scale(self.depth_time(), DEPTHS_PER_RISE));
         let progress = kept.div_duration_f64(self.trial.allowance().min(longest));
         MARGIN * progress.powi(3).exp2()
     }
@@ -131,7 +132,7 @@ impl Pace {
         let was_over_estimate = self.speed(self.kept) > 1.0;
         let is_sure =
             !cycle.is_weak || repeats_count(cycle) && (was_over_estimate || !self.has_met_chance);
-        let was_near_estimate = self.speed_a_burst_ago() < NEAR_ESTIMATE;
+        let was_near_estimate = self.speed_a_depth_ago() < NEAR_ESTIMATE;
 
         if self.has_met_chance && repeats_rate && !repeats_count(cycle) {
             // Cycles of different lengths have one rate only at a bucket, which keeps refilling during a hold.
@@ -144,9 +145,9 @@ impl Pace {
         }
     }
 
-    /// A limit lets a burst through before it refuses, so this is about the speed at which it was reached.
-    fn speed_a_burst_ago(&self) -> f64 {
-        self.speed(self.kept.saturating_sub(self.burst_time()))
+    /// A limit lets its depth of calls through before it refuses, so this is about the speed at which it was reached.
+    fn speed_a_depth_ago(&self) -> f64 {
+        self.speed(self.kept.saturating_sub(self.depth_time()))
     }
 
     fn restart_from(&mut self, estimate: f64) {
@@ -158,7 +159,7 @@ impl Pace {
     /// The rise has reached the limit.
     fn on_limit_found(&mut self, cycle: Cycle, is_sure: bool, now: Time) {
         let (before, rate) = (self.estimate, cycle.rate());
-        self.restart_from((before * self.speed_a_burst_ago()).clamp(rate, rate * MAX_OVER_CYCLE));
+        self.restart_from((before * self.speed_a_depth_ago()).clamp(rate, rate * MAX_OVER_CYCLE));
         let is_settled = (self.estimate / before - 1.0).abs() < MAX_CORRECTION;
         if is_settled && is_sure {
             self.confirm(now);
@@ -167,8 +168,9 @@ impl Pace {
         }
     }
 
-    /// Either the estimate is too high or the refusal was chance. The first such refusal lowers the estimate. Each
-    /// further one hastens the rise, since a real limit then shows itself clearly and chance does not.
+    /// Either the estimate is too high or the refusal was chance. Sure evidence sets the estimate to the cycle's
+    /// rate, but at most a fifth lower. Otherwise only the first such refusal lowers it, and only if the pace was
+    /// not over it. Each further one hastens the rise, since a real limit then shows itself and chance does not.
     fn on_unexpected_refusal(&mut self, cycle: Cycle, is_sure: bool, was_over_estimate: bool) {
         let is_first = !self.has_met_chance;
         if is_sure {

@@ -1,4 +1,4 @@
-//! The guess that a host which states no budget would refuse a large first burst.
+//! The guess that a host which states no budget would refuse many calls at once.
 //!
 //! - **Starts** with the host's first answer: 8 calls may be in flight, and one more for each that is accepted.
 //! - **Costs** a round trip for each doubling, so seven of them before 1,000 calls are in flight.

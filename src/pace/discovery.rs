@@ -16,6 +16,9 @@ const CATCH_UP: Duration = Duration::from_millis(2);
 /// However often a cap was confirmed, calls that stay open for longer than this are tested again.
 const MAX_SILENCE: Duration = Duration::from_secs(60);
 
+/// One refusal seldom takes this many times as long as another.
+const REFUSAL_TIMES: u32 = 3;
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Discovery {
     slow_start: SlowStart,
@@ -30,6 +33,8 @@ pub(super) struct Discovery {
     last_active: Time,
     /// Since when calls have been in flight with no answer, and no call has gone to test that silence.
     silent_since: Time,
+    /// How long the last refusal took to come.
+    refusal_took: Duration,
 }
 
 /// The host's calls as a new one finds them.
@@ -66,7 +71,6 @@ impl Discovery {
     /// The most calls that this worker may have in flight.
     fn width(&self, has_budget: bool, context: Context<'_>) -> u32 {
         let width = match self.cap(context.rules, context.now) {
-            _ if self.pace.is_none() && self.cycles.is_near_last_refusal() => 1,
             // After a hold the cap is approached from below, since the limit may have barely begun to refill.
             Some(cap) => cap.min(self.slow_start.width_from(2)),
             None if has_budget => u32::MAX,
@@ -92,6 +96,13 @@ impl Discovery {
                 Reason::Concurrency,
                 WHOLE_HOST,
             );
+        }
+        if self.pace.is_none() && traffic.in_flight > 0 && self.cycles.is_near_last_refusal() {
+            // Each call waits until a refusal of the one before it would have come. It does not wait for that call's
+            // answer, which may be a long poll's.
+            let patience = self.refusal_took.saturating_mul(REFUSAL_TIMES);
+            let heard = self.last_sent + patience.min(context.timing.scout_interval());
+            wait.untested(heard, Reason::Concurrency, WHOLE_HOST);
         }
         if rules.crawler && !traffic.has_budget {
             wait.firm(self.next_slot, Reason::Pace, WHOLE_HOST);
@@ -198,7 +209,8 @@ impl Discovery {
     }
 
     /// Any refusal, whatever it shows.
-    pub fn on_refusal(&mut self, now: Time) {
+    pub fn on_refusal(&mut self, ticket: &Ticket, now: Time) {
+        self.refusal_took = now - ticket.departed;
         self.last_active = now;
         self.silent_since = now;
         self.cycles.on_not_accepted();
@@ -264,6 +276,8 @@ impl Discovery {
                 self.cap.on_isolated();
                 self.slow_start.skip();
             }
+            // One refusal does not suggest a limit that must refill, so the start need not begin yet again.
+            Some(_) if self.cycles.is_single() && self.pace.is_none() => {}
             Some(_) if !self.cap.is_confirmed() || self.pace.is_some() => self.slow_start.restart(),
             _ => {}
         }

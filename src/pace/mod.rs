@@ -351,6 +351,11 @@ impl State {
         self.hold.is_poor_scout(endpoint)
     }
 
+    /// How many requests a call is expected to count as, in the quota where that is most.
+    pub fn requests(&self, call: &Call, now: Time) -> u64 {
+        self.budget.requests(call, now)
+    }
+
     pub fn ask_for_gap(&mut self, gap: Duration) {
         self.asked_gap = gap;
     }

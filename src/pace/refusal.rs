@@ -77,7 +77,7 @@ impl State {
                 .then_some(Excuse::EmptyQuota),
             ..Refusal::default()
         };
-        self.discovery.on_refusal(now);
+        self.discovery.on_refusal(ticket, now);
 
         if answer.kind == AnswerKind::BucketEmpty && shortage.explains_refusal() {
             let length = refused.with_jitter(hold::length(stated, refusal.history.refusals, rules));

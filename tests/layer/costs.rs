@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use http::{Method, Request};
-use tower_pace::{Pacing, Policy};
+use tower_pace::{Cost, Pacing, Policy};
 
 use crate::mock::*;
 
@@ -143,4 +143,25 @@ async fn where_they_are_not_free_the_test_costs_one_refusal_and_no_call() {
     assert_eq!(work(&client, || conditional("/"), 50, 50).await, 0);
     assert_eq!(server.refusals(), 1);
     assert_within(server.now(), 3_600.0, 3_602.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn cheap_calls_pass_dear_ones_but_do_not_starve_them() {
+    let stated = Mock::new(|hit| {
+        after(
+            0.01,
+            reply(200, &trio(1_000_000, 900_000 - 10 * hit.index as u64, 60.0)),
+        )
+    });
+    let client = stated.with(Policy::new().max_concurrency(1));
+    let dear = || tagged(get("/dear"), Cost::new("requests", 5));
+    let cheap = || tagged(get("/cheap"), Cost::new("requests", 1));
+    tokio::join!(work(&client, dear, 10, 10), work(&client, cheap, 100, 4));
+    let hits = stated.hits();
+    let dear_at: Vec<_> = hits
+        .iter()
+        .filter(|hit| hit.path() == "/dear")
+        .map(|hit| hit.index)
+        .collect();
+    assert_eq!(dear_at[..3], [0, 41, 82]);
 }

@@ -275,3 +275,17 @@ async fn endpoints_under_one_tight_limit_take_turns_as_scouts() {
     assert_eq!(lost, (0, 0));
     assert_within(server.now(), 119.0, 150.0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_long_poll_does_not_stall_calls_near_the_count_that_was_last_refused() {
+    let server = Mock::new(|hit| match hit.path() {
+        "/poll" => after(500.0, ok()),
+        _ if [100, 300].contains(&hit.index) => after(0.01, reply(429, "retry-after: 1")),
+        _ => after(0.05, ok()),
+    });
+    let client = server.client();
+    in_turn(&client, "/quick", 1).await;
+    tokio::join!(status(&client, "/poll"), in_turn(&client, "/quick", 700));
+    let longest = server.gaps().into_iter().fold(0.0, f64::max);
+    assert_within(longest, 1.0, 1.2);
+}

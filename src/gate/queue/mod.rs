@@ -1,4 +1,7 @@
 //! The calls that wait for one host, and the order in which they go.
+//!
+//! Calls go in the order of their arrival, except that cheap calls pass dear ones for a time. A call that counts as 50
+//! requests would otherwise keep 50 others waiting, each of which could have gone with the first unit to come back.
 
 mod plan;
 
@@ -61,6 +64,8 @@ struct Lane {
     /// Slots by order.
     line: BTreeMap<u64, usize>,
     deadlines: BTreeSet<(Time, u64)>,
+    /// The queue's `spent` when the lane began or last sent a call.
+    last_served: u64,
     blocked: Option<Blocked>,
 }
 
@@ -101,6 +106,8 @@ pub(super) struct Queue {
     waiters: Slab<Waiter>,
     lanes: BTreeMap<LaneKey, Lane>,
     waiting: usize,
+    /// The requests that the calls admitted from this queue have counted as.
+    spent: u64,
 }
 
 impl Queue {
@@ -134,7 +141,10 @@ impl Queue {
             lane: key,
             decision: None,
         });
-        let lane = self.lanes.entry(key).or_default();
+        let lane = self.lanes.entry(key).or_insert_with(|| Lane {
+            last_served: self.spent,
+            ..Lane::default()
+        });
         lane.line.insert(order, slot);
         if deadline != Time::NEVER {
             lane.deadlines.insert((deadline, order));
@@ -217,10 +227,12 @@ impl Queue {
                 unclaimed.extend(decision.ok());
             }
         }
-        for (key, blocked) in plan.blocked {
-            self.lanes
-                .entry(key)
-                .and_modify(|lane| lane.blocked = Some(blocked));
+        self.spent = plan.spent;
+        for (turn, blocked) in plan.blocked {
+            if let Some(lane) = self.lanes.get_mut(&turn.key) {
+                lane.last_served = turn.last_served;
+                lane.blocked = Some(blocked);
+            }
         }
         unclaimed
     }

@@ -10,12 +10,19 @@ use crate::{
     pace::{Claims, Rules, State, Ticket, Time, Wait},
 };
 
+/// A dear call lets cheaper ones pass until they have spent this many times its cost. So they get most of a quota
+/// that both want, as they would without a queue, and it still gets a ninth.
+const PASSING_FACTOR: u64 = 8;
+
 /// What the rules say about a queue. Making one changes only the state, so a store can discard it.
 #[derive(Debug)]
 pub(crate) struct Plan {
     /// Slot, order and decision.
     pub(super) decisions: Vec<(usize, u64, Decision)>,
-    pub(super) blocked: SmallVec<[(LaneKey, Blocked); 2]>,
+    /// The lanes that still have calls.
+    pub(super) blocked: SmallVec<[(Turn, Blocked); 2]>,
+    /// The queue's `spent` with this plan's calls added.
+    pub(super) spent: u64,
     /// When to plan again.
     pub next: Time,
     /// Before this, planning again is of no use unless calls come or go.
@@ -44,24 +51,28 @@ impl Plan {
     }
 }
 
+/// A lane's place among the lanes. The first field that differs decides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Turn {
+    /// A call that is likely to be refused for its own sake is a poor scout, so it goes last while one is needed.
+    suspicion: Option<(bool, u8)>,
+    is_bulk: bool,
+    /// The requests that its first call counts as, or zero once that call has let enough others pass.
+    rank: u64,
+    /// The place of its first call in the order of arrival.
+    order: u64,
+    pub key: LaneKey,
+    pub last_served: u64,
+}
+
 impl Queue {
-    /// Admits up to `allowance` calls to `state`: normal before bulk, and first come first served among calls
-    /// that want the same thing.
+    /// Admits up to `allowance` calls to `state`: normal before bulk, cheap before dear, and otherwise first come
+    /// first served among calls that want the same thing.
     pub fn plan(&self, state: &mut State, rules: &Rules, now: Now, allowance: u32) -> Plan {
-        let turn = |key: &LaneKey, order: u64, state: &State| {
-            // A call that is likely to be refused for its own sake is a poor scout, so it goes last while one is needed.
-            let is_scouting = state.is_scouting();
-            let suspicion = is_scouting.then(|| (state.is_poor_scout(key.endpoint), key.suspicion));
-            Reverse((suspicion, key.bulk, order, *key))
-        };
-        let first_turns = self
-            .lanes
-            .iter()
-            .filter_map(|(key, lane)| Some(turn(key, *lane.line.first_key_value()?.0, state)));
-        let mut turns: BinaryHeap<_> = first_turns.collect();
         let plan = Plan {
             decisions: Vec::new(),
             blocked: SmallVec::new(),
+            spent: self.spent,
             next: Time::NEVER,
             at_least: Time::NEVER,
         };
@@ -74,16 +85,23 @@ impl Queue {
             claimed: 0,
             surely_claimed: 0,
         };
+        let first_turns = self.lanes.iter().filter_map(|(key, lane)| {
+            let first = &self.waiters[*lane.line.first_key_value()?.1];
+            Some(planner.turn(*key, first, lane.last_served))
+        });
+        let mut turns: BinaryHeap<_> = first_turns.collect();
 
-        while let Some(Reverse((.., order, key))) = turns.pop() {
+        while let Some(Reverse(turn)) = turns.pop() {
+            let Turn { key, order, .. } = turn;
             let lane = &self.lanes[&key];
             let slot = lane.line[&order];
             let Some(wait) = planner.decide(slot, &self.waiters[slot]) else {
                 let next = lane.line.range(order + 1..).next();
-                turns.extend(next.map(|(order, _)| turn(&key, *order, planner.state)));
+                let spent = planner.plan.spent;
+                turns.extend(next.map(|(_, slot)| planner.turn(key, &self.waiters[*slot], spent)));
                 continue;
             };
-            planner.claim(key, wait);
+            planner.claim(turn, wait);
             // The lane is blocked, but a call further back whose `max_wait` runs out cannot be left waiting.
             for &(deadline, later) in lane.deadlines.iter().filter(|(_, later)| *later >= order) {
                 let slot = lane.line[&later];
@@ -111,6 +129,28 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
+    fn turn(&self, key: LaneKey, first: &Waiter, last_served: u64) -> Reverse<Turn> {
+        let state = &*self.state;
+        let cost = state.requests(&first.call, self.now.time());
+        let passed = self.plan.spent.wrapping_sub(last_served);
+
+        let has_let_enough_pass = passed >= cost.max(1) * PASSING_FACTOR;
+        Reverse(Turn {
+            suspicion: state
+                .is_scouting()
+                .then(|| (state.is_poor_scout(key.endpoint), key.suspicion)),
+            is_bulk: key.bulk,
+            rank: if has_let_enough_pass {
+                cost.min(1)
+            } else {
+                cost
+            },
+            order: first.order,
+            key,
+            last_served,
+        })
+    }
+
     /// Admits or fails the first call of a lane, or else returns what it waits for.
     fn decide(&mut self, slot: usize, waiter: &Waiter) -> Option<Wait> {
         let decision = match self.state.check(&waiter.call, self.rules, self.now.time()) {
@@ -161,12 +201,14 @@ impl Planner<'_> {
 
     fn admit(&mut self, waiter: &Waiter) -> Ticket {
         self.allowance -= 1;
+        let cost = self.state.requests(&waiter.call, self.now.time());
+        self.plan.spent = self.plan.spent.wrapping_add(cost.max(1));
         self.state
             .on_send(&waiter.call, self.rules, self.now.time())
     }
 
     /// Records what a lane's first call lacks, which later calls then wait behind.
-    fn claim(&mut self, key: LaneKey, wait: Wait) {
+    fn claim(&mut self, turn: Turn, wait: Wait) {
         let (until, at_least) = (
             self.now.to_local(wait.until),
             self.now.to_local(wait.at_least),
@@ -180,12 +222,12 @@ impl Planner<'_> {
         self.claimed |= wait.lacks;
         self.surely_claimed |= wait.surely_lacks;
         self.plan.blocked.push((
-            key,
+            turn,
             Blocked {
                 reason: wait.reason,
                 until,
                 at_least,
-                is_bulk: key.bulk,
+                is_bulk: turn.is_bulk,
             },
         ));
     }

@@ -121,6 +121,12 @@ impl Cycles {
         })
     }
 
+    /// Whether the burst was one refusal, and the first scout after it was accepted.
+    pub fn is_single(&self) -> bool {
+        self.burst
+            .is_some_and(|burst| burst.refusals == 1 && burst.last_scout.is_none())
+    }
+
     /// A hold that has another cause spoils the measurement.
     pub fn discard(&mut self) {
         self.began = None;

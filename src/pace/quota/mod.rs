@@ -150,6 +150,14 @@ impl Budget {
         has_budget
     }
 
+    pub fn requests(&self, call: &Call, now: Time) -> u64 {
+        let (meters, _) = self.routes.look_up(call.route);
+        positions(meters)
+            .filter_map(|position| self.meters[position].requests(call, now))
+            .max()
+            .unwrap_or(1)
+    }
+
     /// Whether the quotas still allow a call that was admitted earlier.
     pub fn allows(&self, ticket: &Ticket, now: Time) -> bool {
         self.meters.iter().all(|meter| {

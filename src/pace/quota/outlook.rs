@@ -291,16 +291,17 @@ impl Outlook {
         self.has_run_dry
     }
 
+    pub fn is_token_bucket(&self) -> bool {
+        self.bucket.time_for(1).is_some()
+    }
+
     fn tight_window(&self, terms: &Terms) -> Option<Duration> {
         self.window.untested().filter(|_| terms.window.is_none())
     }
 
     fn can_test(&self, terms: &Terms, context: Context<'_>) -> bool {
         let is_quick = context.timing.usual() < MAX_TEST_ANSWER;
-        is_quick
-            && terms.limit.is_some()
-            && !self.comeback.was_wrong()
-            && self.bucket.time_for(1).is_none()
+        is_quick && terms.limit.is_some() && !self.comeback.was_wrong() && !self.is_token_bucket()
     }
 
     /// A call is about to be charged near the end of the credit, where its answer can test the log.

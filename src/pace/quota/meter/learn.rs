@@ -10,7 +10,7 @@ use crate::{
     pace::{
         Form, Observation, Ticket, Time,
         call::amount,
-        guess::Evidence,
+        guess::{Evidence, Price},
         quota::{
             Basis, Charge, Kind, Terms,
             ledger::Count,
@@ -299,7 +299,12 @@ impl Meter {
                 .on_retry_after(wait.min(seen.context.rules.max_hold), now);
         }
         let reset = self.ledger.reset().map(|reset| reset.latest);
-        self.outlook.on_shortage(charge, reset, &self.terms, now);
+        // If some had come back and the call's cost was a guess, the refusal refutes that and not the outlook.
+        let is_cost_in_doubt =
+            self.ledger.remaining() > 0 && matches!(self.price(seen.call, now), Price::Guessed(..));
+        if !(is_cost_in_doubt && self.outlook.is_token_bucket()) {
+            self.outlook.on_shortage(charge, reset, &self.terms, now);
+        }
     }
 
     /// The call was refused by an answer that states no quota. Returns whether this quota is the likely cause,

@@ -118,6 +118,16 @@ impl Meter {
         }
     }
 
+    /// How many requests a call is expected to count as, if this quota counts requests.
+    pub fn requests(&self, call: &Call, now: Time) -> Option<u64> {
+        self.terms
+            .counts_requests()
+            .then(|| match self.price(call, now) {
+                Price::OftenFree => 0,
+                price => price.need().unsigned_abs(),
+            })
+    }
+
     /// What a ticket was charged here. Calls in flight when the quota was first stated were each charged then.
     pub fn charge(&self, ticket: &Ticket) -> Option<Charge> {
         if ticket.seq < self.born_seq {

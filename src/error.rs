@@ -75,11 +75,13 @@ impl Error {
         matches!(self.failure, Failure::WaitTooLong { .. })
     }
 
-    /// The host's queue, or the table of hosts, is full.
+    /// The host's queue, the table of hosts, or the table of a written limit's keys is full.
     pub fn is_full(&self) -> bool {
         matches!(
             self.failure,
-            Failure::QueueFull { .. } | Failure::TableFull { .. }
+            Failure::QueueFull { .. }
+                | Failure::TableFull { .. }
+                | Failure::Denied(Denial::TooManyKeys { .. })
         )
     }
 
@@ -116,6 +118,12 @@ impl fmt::Display for Error {
                     f,
                     "a call of {cost} {} can never fit the quota of {limit} on {host}; split it",
                     unit.as_str()
+                )
+            }
+            Failure::Denied(Denial::TooManyKeys { limit }) => {
+                write!(
+                    f,
+                    "{limit} keys already have spending under the written limits of {host}; use a coarser key"
                 )
             }
             Failure::WaitTooLong { .. } => {

@@ -34,6 +34,7 @@
 //! |-|-|
 //! | `follow-redirect` (default) | Notices tower-http's redirects beneath the layer |
 //! | `reqwest`, `reqwest-middleware` | `reqwest::Client` as the inner service; the layer as a middleware |
+//! | `providers` | The presets that read JSON: `Policy::openai`, `anthropic` and `shopify` |
 //! | `file` | `FileStore`: memory between runs |
 //! | `redis`, `redis-tls` | `RedisStore`: one budget for many workers |
 //! | `robots` | `robots::RobotsLayer` |
@@ -73,11 +74,9 @@ pub use self::store::RedisStore;
 pub use self::store::Store;
 pub use self::{
     error::{BoxError, ConfigError, Error},
-    gate::{HostStatus, QuotaStatus},
-    pace::Pacing,
-    policy::{
-        Cost, HoldCovers, Limit, MaxWait, Policy, Priority, RequestView, ResponseView, Verdict,
-    },
+    gate::{HostStatus, QuotaStatus, Receipt},
+    pace::{HoldCovers, Pacing},
+    policy::{Cost, Limit, MaxWait, Policy, Priority, Report, RequestView, ResponseView, Verdict},
     service::{Builder, Outcome, RateLimit, RateLimitLayer, Request, Response, ResponseFuture},
 };
 

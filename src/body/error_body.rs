@@ -1,4 +1,4 @@
-//! Reads the start of an error's body to tell what kind of error it is.
+//! Reads a response's body to find refusals and quotas that its head does not show.
 
 use std::{
     fmt,
@@ -9,7 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{StatusCode, response::Parts};
+use http::{HeaderMap, StatusCode, header, response::Parts};
 use http_body::Body;
 use pin_project_lite::pin_project;
 use tokio::time::Sleep;
@@ -17,18 +17,21 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::peeked::{Peek, Peeked};
-use crate::Verdict;
+use crate::{Report, ResponseView, Verdict};
 
-const MAX_BYTES: usize = 16 * 1024;
-const MAX_FRAMES: usize = 1024;
+const MAX_ERROR_BYTES: usize = 16 * 1024;
+/// A body may come in this many frames, and in one more for each [`BYTES_PER_FRAME`] that may be read of it.
+const MIN_FRAMES: usize = 1024;
+const BYTES_PER_FRAME: usize = 256;
 const MAX_TIME: Duration = Duration::from_secs(2);
 
-type Judge = dyn Fn(StatusCode, &str) -> Option<Verdict> + Send + Sync;
+type Reader = dyn Fn(&ResponseView<'_>, &[u8]) -> Option<Report> + Send + Sync;
 
-/// A layer that goes beneath [`RateLimitLayer`](crate::RateLimitLayer) and marks responses with a [`Verdict`]
-/// by what their body says.
+/// A layer that goes beneath [`RateLimitLayer`](crate::RateLimitLayer) and tells it what a response's body
+/// says.
 ///
-/// It reads only 4xx and 5xx responses, and stops after 16 KiB or 2 s. The caller still gets the whole body.
+/// It reads the first 16 KiB of 4xx and 5xx responses. One made by [`reporting`](ErrorBodyLayer::reporting) reads
+/// successful JSON too. It never reads for more than 2 s, and the caller still gets the whole body.
 ///
 /// ```
 /// use tower_pace::{Verdict, body::ErrorBodyLayer};
@@ -37,7 +40,8 @@ type Judge = dyn Fn(StatusCode, &str) -> Option<Verdict> + Send + Sync;
 /// ```
 #[derive(Clone)]
 pub struct ErrorBodyLayer {
-    judge: Arc<Judge>,
+    reader: Arc<Reader>,
+    max_json_bytes: usize,
 }
 
 impl ErrorBodyLayer {
@@ -45,10 +49,58 @@ impl ErrorBodyLayer {
     pub fn new(
         judge: impl Fn(StatusCode, &str) -> Option<Verdict> + Send + Sync + 'static,
     ) -> ErrorBodyLayer {
+        ErrorBodyLayer::reporting(0, move |head, body| {
+            judge(head.status(), &String::from_utf8_lossy(body)).map(Report::from)
+        })
+    }
+
+    /// For APIs that refuse inside a 200, or state their quota in the body. `read` gets the head, and either the
+    /// start of an error's body or the whole of a successful one.
+    ///
+    /// A successful body is read only if its `Content-Type` is JSON. If it proves longer than `max_json_bytes`, or
+    /// slower than 2 s, `read` is not called. So streams and large downloads pass as they are.
+    ///
+    /// ```
+    /// use tower_pace::{Verdict, body::ErrorBodyLayer};
+    ///
+    /// let layer = ErrorBodyLayer::reporting(4_096, |_head, body| {
+    ///     let json: serde_json::Value = serde_json::from_slice(body).ok()?;
+    ///     (json["error"] == "slow_down").then(|| Verdict::Refused.into())
+    /// });
+    /// ```
+    pub fn reporting(
+        max_json_bytes: usize,
+        read: impl Fn(&ResponseView<'_>, &[u8]) -> Option<Report> + Send + Sync + 'static,
+    ) -> ErrorBodyLayer {
         ErrorBodyLayer {
-            judge: Arc::new(judge),
+            reader: Arc::new(read),
+            max_json_bytes,
         }
     }
+
+    /// How much to read of this response's body, if any.
+    fn extent(&self, status: StatusCode, headers: &HeaderMap) -> Option<Extent> {
+        if status.as_u16() >= 400 {
+            return Some(Extent::Start(MAX_ERROR_BYTES));
+        }
+        let text = |name| headers.get(name)?.to_str().ok();
+        let media_type = text(header::CONTENT_TYPE)?.split(';').next()?.trim();
+        let is_json = media_type
+            .rsplit(['/', '+'])
+            .next()?
+            .eq_ignore_ascii_case("json");
+        let length = text(header::CONTENT_LENGTH).and_then(|length| length.trim().parse().ok());
+        let may_fit = (1..=self.max_json_bytes).contains(&length.unwrap_or(1));
+        (status.is_success() && is_json && may_fit).then_some(Extent::Whole(self.max_json_bytes))
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Extent {
+    /// Up to this many bytes.
+    Start(usize),
+    /// All of it, or nothing if it has more bytes than this.
+    Whole(usize),
 }
 
 impl fmt::Debug for ErrorBodyLayer {
@@ -111,13 +163,21 @@ pin_project! {
 struct Reading<B: Body> {
     head: Parts,
     body: Peeked<B>,
+    extent: Extent,
     text: Vec<u8>,
     timeout: Pin<Box<Sleep>>,
 }
 
 impl<B: Body<Data = Bytes> + Unpin> Reading<B> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        while self.text.len() < MAX_BYTES && self.body.read.len() < MAX_FRAMES {
+        // One byte past the most shows that a body is too long.
+        let wanted = match self.extent {
+            Extent::Start(most) => most,
+            Extent::Whole(most) => most.saturating_add(1),
+        };
+        while self.text.len() < wanted
+            && self.body.read.len() < MIN_FRAMES + wanted / BYTES_PER_FRAME
+        {
             let Some(rest) = &mut self.body.rest else {
                 break;
             };
@@ -125,13 +185,11 @@ impl<B: Body<Data = Bytes> + Unpin> Reading<B> {
                 return self.timeout.as_mut().poll(cx);
             };
             match &next {
-                Some(Ok(frame)) => self.text.extend(
-                    frame
-                        .data_ref()
-                        .into_iter()
-                        .flatten()
-                        .take(MAX_BYTES - self.text.len()),
-                ),
+                Some(Ok(frame)) => {
+                    let data = frame.data_ref().map_or(&[][..], |data| data);
+                    self.text
+                        .extend_from_slice(&data[..data.len().min(wanted - self.text.len())]);
+                }
                 None | Some(Err(_)) => self.body.rest = None,
             }
             self.body.read.extend(next);
@@ -153,13 +211,14 @@ where
             Some(reading) => reading,
             None => {
                 let response = ready!(this.future.poll(cx))?;
-                if response.status().as_u16() < 400 {
+                let Some(extent) = this.layer.extent(response.status(), response.headers()) else {
                     return Poll::Ready(Ok(response.unread()));
-                }
+                };
                 let (head, body) = response.take_apart().map(Peeked::new).into_parts();
                 Box::new(Reading {
                     head,
                     body,
+                    extent,
                     text: Vec::new(),
                     timeout: Box::pin(tokio::time::sleep(MAX_TIME)),
                 })
@@ -172,11 +231,26 @@ where
         let Reading {
             mut head,
             body,
+            extent,
             text,
             ..
         } = *reading;
-        if let Some(verdict) = (this.layer.judge)(head.status, &String::from_utf8_lossy(&text)) {
-            head.extensions.insert(verdict);
+        let view = ResponseView {
+            status: head.status,
+            headers: &head.headers,
+            extensions: &head.extensions,
+        };
+        let is_enough = matches!(extent, Extent::Start(_)) || body.rest.is_none();
+        if let Some(report) = is_enough
+            .then(|| (this.layer.reader)(&view, &text))
+            .flatten()
+        {
+            if let Some(verdict) = report.verdict {
+                head.extensions.insert(verdict);
+            }
+            // Another such layer beneath this one may have left a report too.
+            let earlier = head.extensions.remove().unwrap_or_default();
+            head.extensions.insert(report.or(&earlier));
         }
         Poll::Ready(Ok(T::put_together(http::Response::from_parts(head, body))))
     }

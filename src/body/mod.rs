@@ -1,7 +1,7 @@
 //! Adapters for bodies that the layer cannot handle alone.
 //!
 //! - [`Recorded`] makes a streaming request body fit for a retry.
-//! - [`ErrorBodyLayer`] finds refusals that only a response's body tells.
+//! - [`ErrorBodyLayer`] finds refusals and quotas that only a response's body tells.
 
 mod error_body;
 mod peeked;

@@ -8,7 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
@@ -18,6 +18,7 @@ pub trait Peek: Sized {
     type Peeked;
 
     fn status(&self) -> StatusCode;
+    fn headers(&self) -> &HeaderMap;
     fn unread(self) -> Self::Peeked;
     fn take_apart(self) -> http::Response<Self::Body>;
     fn put_together(response: http::Response<Peeked<Self::Body>>) -> Self::Peeked;
@@ -29,6 +30,10 @@ impl<B: Body<Data = Bytes> + Unpin> Peek for http::Response<B> {
 
     fn status(&self) -> StatusCode {
         self.status()
+    }
+
+    fn headers(&self) -> &HeaderMap {
+        self.headers()
     }
 
     fn unread(self) -> Self::Peeked {
@@ -51,6 +56,10 @@ impl Peek for reqwest::Response {
 
     fn status(&self) -> StatusCode {
         self.status()
+    }
+
+    fn headers(&self) -> &HeaderMap {
+        self.headers()
     }
 
     fn unread(self) -> Self {

@@ -12,10 +12,10 @@ use super::{
     queue::{Now, Plan, Queue, Wakers},
 };
 use crate::{
-    Policy,
+    HoldCovers, Policy,
     gate::metrics::Metrics,
     lock,
-    pace::{Answer, Call, Denial, Refusal, State, Ticket, Time},
+    pace::{Answer, Bill, Call, Costs, Denial, Refusal, State, Ticket, Time},
     policy::Scope,
 };
 
@@ -30,7 +30,7 @@ pub(crate) struct Host {
     pub scope: Option<Scope>,
     pub policy: Arc<Policy>,
     pub clock: Clock,
-    /// The unscoped entry, which keeps the hold that covers every scope.
+    /// For a scope, the unscoped entry. It keeps the hold that covers every scope.
     pub(super) parent: Option<Arc<Host>>,
     pub metrics: Metrics,
     pub(super) inner: Mutex<Inner>,
@@ -64,6 +64,15 @@ pub(super) struct Totals {
     pub sent: u64,
     pub refused: u64,
     pub waited: Duration,
+}
+
+impl Totals {
+    /// Takes over the figures of a scope that is being forgotten.
+    pub fn absorb(&mut self, other: Totals) {
+        self.sent += other.sent;
+        self.refused += other.refused;
+        self.waited = self.waited.saturating_add(other.waited);
+    }
 }
 
 impl Inner {
@@ -138,7 +147,11 @@ impl Host {
             wakes: WakeOnDrop(Wakers::new()),
         };
         // A store passes holds between scopes itself, and knows when they were reset.
-        if let Some(parent) = self.parent.as_ref().filter(|_| !locked.is_following()) {
+        if let Some(parent) = self
+            .parent
+            .as_ref()
+            .filter(|_| self.shares_holds() && !locked.is_following())
+        {
             let until = parent.lock().held_until();
             if until > locked.held_until() + SAME_HOLD {
                 locked.hold_until(until);
@@ -161,7 +174,12 @@ impl Host {
 
     /// Whether its holds are the whole host's.
     pub fn shares_holds(&self) -> bool {
-        self.scope.is_none() || self.parent.is_some()
+        self.scope.is_none() || self.policy.hold_covers != HoldCovers::Scope
+    }
+
+    /// Whether it is the entry that the calls of all scopes pass as well as their own.
+    pub fn is_common(&self) -> bool {
+        self.scope == Some(Scope::COMMON)
     }
 }
 
@@ -240,23 +258,39 @@ impl Locked<'_> {
     /// Lets go whoever may, now that something has changed.
     pub fn dispatch(&mut self) {
         self.tell_store();
+        self.regroup();
         if self.is_following() {
             self.inner.next_plan = Time::NEVER;
         } else if self.inner.queue.len() > 0 {
-            let inner = &mut *self.inner;
-            let plan = inner.queue.plan(
-                &mut inner.state,
-                &self.host.policy.rules,
-                self.now,
-                u32::MAX,
-            );
-            self.inner.next_plan = plan.next;
-            self.apply(plan);
+            // In a mixed lane, a call that has come to the front may be in the way of those behind it.
+            while self.admit_waiters() > 0 && self.inner.queue.has_mixed_lanes() && self.regroup() {
+            }
             self.keep_time();
         }
         self.host
             .metrics
             .on_change(self.inner.queue.len(), &self.inner.state);
+    }
+
+    fn regroup(&mut self) -> bool {
+        let Inner { state, queue, .. } = &mut *self.inner;
+        queue.len() > 0
+            && queue.regroup(|call| state.standing(call, &self.host.policy.rules, self.now.time()))
+    }
+
+    /// Plans the queue and acts on the plan. Returns how many calls it admitted.
+    fn admit_waiters(&mut self) -> u32 {
+        let inner = &mut *self.inner;
+        let plan = inner.queue.plan(
+            &mut inner.state,
+            &self.host.policy.rules,
+            self.now,
+            u32::MAX,
+        );
+        let admitted = plan.admitted();
+        self.inner.next_plan = plan.next;
+        self.apply(plan);
+        admitted
     }
 
     /// Returns the tickets that nobody took.
@@ -338,7 +372,7 @@ impl Locked<'_> {
             answer: answer.clone(),
             at: now,
         });
-        refusal.inspect(|_| self.on_refusal())
+        refusal.inspect(|refusal| self.on_refusal(answer, refusal))
     }
 
     /// An answer to a call whose place had lapsed. It has been counted already, but a refusal still holds the host.
@@ -374,13 +408,28 @@ impl Locked<'_> {
             answer: answer.clone(),
             at: now,
         });
-        refusal.inspect(|_| self.on_refusal())
+        refusal.inspect(|refusal| self.on_refusal(answer, refusal))
     }
 
-    fn on_refusal(&mut self) {
+    /// An answered call turns out to have cost this.
+    pub(super) fn correct(&mut self, bill: &Bill, costs: &Costs) {
+        self.inner.last_used = self.now.local;
+        self.inner
+            .state
+            .correct(bill, costs, &self.host.policy.rules, self.now.time());
+        self.record(|| Step::Correction {
+            bill: bill.clone(),
+            costs: costs.clone(),
+        });
+        self.dispatch();
+    }
+
+    fn on_refusal(&mut self, answer: &Answer, refusal: &Refusal) {
         self.inner.totals.refused += 1;
         self.host.metrics.on_refused();
-        if let Some(parent) = &self.host.parent {
+        let holds_host =
+            answer.covers == HoldCovers::Host && refusal.hold.is_some() && self.host.shares_holds();
+        if let Some(parent) = self.host.parent.as_ref().filter(|_| holds_host) {
             let mut parent = parent.lock();
             parent.hold_until(self.held_until());
             parent.dispatch();

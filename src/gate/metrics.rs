@@ -62,6 +62,16 @@ mod enabled {
     }
 
     impl Metrics {
+        pub fn none() -> Metrics {
+            Metrics {
+                sent: Counter::noop(),
+                refused: Counter::noop(),
+                waited: Histogram::noop(),
+                queued: (Gauge::noop(), AtomicUsize::new(0)),
+                credit: None,
+            }
+        }
+
         pub fn on_sent(&self) {
             self.sent.increment(1);
         }
@@ -107,6 +117,10 @@ mod disabled {
     }
 
     impl Metrics {
+        pub fn none() -> Metrics {
+            Metrics
+        }
+
         pub fn on_sent(&self) {}
 
         pub fn on_refused(&self) {}

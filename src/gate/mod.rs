@@ -7,27 +7,33 @@ mod clock;
 mod host;
 mod lapse;
 mod metrics;
+mod passage;
 mod place;
 mod queue;
+mod receipt;
 mod sharing;
 mod status;
 mod table;
 
 use std::{collections::BTreeMap, fmt, io, pin::Pin, sync::Arc};
 
-pub use self::status::{HostStatus, QuotaStatus};
 use self::table::Table;
 pub(crate) use self::{
     clock::Clock,
     host::{Host, Locked},
+    passage::Passage,
     place::{Place, Setback},
     queue::Plan,
     sharing::{Reach, Sharing, Step},
 };
+pub use self::{
+    receipt::Receipt,
+    status::{HostStatus, QuotaStatus},
+};
 use crate::{
-    Error, HoldCovers, RequestView,
+    Error, Policy, RequestView,
     error::Failure,
-    gate::metrics::Registry,
+    gate::metrics::{Metrics, Registry},
     policy::host_name,
     policy::{Policies, Scope},
 };
@@ -85,14 +91,41 @@ impl Gate {
     /// The host with this name, or the scope of it that the request is in.
     pub fn host_for(&self, name: &str, request: &RequestView<'_>) -> Result<Arc<Host>, Error> {
         let host = self.host(name)?;
-        let Some(scope) = host.policy.scope.as_ref().and_then(|scope| scope(request)) else {
-            return Ok(host);
-        };
-        self.table
-            .get_scoped(&host.name, scope)
-            .map_or_else(|| self.add(host.name.clone(), Some((scope, host))), Ok)
+        match host.policy.scope.as_ref().and_then(|scope| scope(request)) {
+            Some(scope) => self.scope(&host, scope, &host.policy),
+            None => Ok(host),
+        }
     }
 
+    /// The entry that all scopes of a host share, if its policy has scopes.
+    pub fn common(&self, host: &Arc<Host>) -> Result<Option<Arc<Host>>, Error> {
+        let whole = host.parent.as_ref().unwrap_or(host);
+        let policy = whole.policy.common.as_ref();
+        policy
+            .map(|policy| self.scope(whole, Scope::COMMON, policy))
+            .transpose()
+    }
+
+    fn scope(
+        &self,
+        whole: &Arc<Host>,
+        scope: Scope,
+        policy: &Arc<Policy>,
+    ) -> Result<Arc<Host>, Error> {
+        let known = self.table.get(&whole.name, Some(scope));
+        known.map_or_else(
+            || {
+                self.add(
+                    whole.name.clone(),
+                    Some((scope, whole.clone())),
+                    policy.clone(),
+                )
+            },
+            Ok,
+        )
+    }
+
+    /// The host with this name, or the group that it is in.
     pub fn host(&self, name: &str) -> Result<Arc<Host>, Error> {
         if name.len() > host_name::MAX_LEN {
             return Err(Error::new(
@@ -100,19 +133,33 @@ impl Gate {
                 Failure::NameTooLong,
             ));
         }
+        let name = self.policies.group_of(name);
         self.table
-            .get(name)
-            .map_or_else(|| self.add(name.into(), None), Ok)
+            .shrink_if_due(self.clock, &|host| self.on_evict(host));
+        let known = self.table.get(name, None);
+        known.map_or_else(
+            || self.add(name.into(), None, self.policies.of(name).clone()),
+            Ok,
+        )
+    }
+
+    fn on_evict(&self, host: &Arc<Host>) {
+        self.keeper.iter().for_each(|keeper| keeper.on_evict(host));
     }
 
     fn add(
         &self,
         name: Arc<str>,
         scope_of: Option<(Scope, Arc<Host>)>,
+        policy: Arc<Policy>,
     ) -> Result<Arc<Host>, Error> {
-        let (policy, (scope, whole)) = (self.policies.of(&name).clone(), scope_of.unzip());
-        let parent = whole.filter(|_| policy.hold_covers == HoldCovers::Host);
-        let metrics = self.metrics.for_host(&name);
+        let (scope, parent) = scope_of.unzip();
+        // Each call is counted at its own host or scope, so the common entry counts none.
+        let metrics = if scope == Some(Scope::COMMON) {
+            Metrics::none()
+        } else {
+            self.metrics.for_host(&name)
+        };
         let host = Arc::new(Host::new(
             name.clone(),
             scope,
@@ -122,9 +169,8 @@ impl Gate {
             metrics,
         ));
         self.keeper.iter().for_each(|keeper| keeper.on_new(&host));
-        let forget = |host: &Arc<Host>| self.keeper.iter().for_each(|keeper| keeper.on_evict(host));
         self.table
-            .insert(host, &forget)
+            .insert(host, &|host| self.on_evict(host))
             .map_err(|failure| Error::new(name, failure))
     }
 
@@ -137,6 +183,7 @@ impl Gate {
     }
 
     pub fn reset(&self, name: &str) {
+        let name = self.policies.group_of(name);
         self.keeper.iter().for_each(|keeper| keeper.on_reset(name));
         // A store may know a host that this process has not called.
         let _entry = self.keeper.as_ref().map(|_| self.host(name));
@@ -147,7 +194,7 @@ impl Gate {
     }
 
     pub fn status(&self, name: &str) -> Option<HostStatus> {
-        HostStatus::of(&self.table.family(name))
+        HostStatus::of(&self.table.family(self.policies.group_of(name)))
     }
 
     pub fn statuses(&self) -> Vec<HostStatus> {

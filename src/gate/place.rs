@@ -17,7 +17,7 @@ use super::{
 use crate::{
     Error,
     error::Failure,
-    pace::{Answer, Call, Reason, Refusal, Ticket, Time},
+    pace::{Answer, Bill, Call, Reason, Refusal, Ticket, Time},
 };
 
 const LONG_WAIT: Duration = Duration::from_secs(60);
@@ -36,6 +36,12 @@ pub(crate) struct Place {
     /// Waits that have ended, and when the present one began.
     waited: Duration,
     waiting_since: Option<Time>,
+    /// What the call has waited at its other place, if it has two.
+    waited_elsewhere: Duration,
+    /// The rules keep it in the queue, and not just a store's round trip.
+    is_blocked: bool,
+    /// What its last attempt was charged under written limits, if that may need correcting.
+    bill: Option<Box<Bill>>,
     timer: Option<Pin<Box<Sleep>>>,
     /// Set under `max_concurrency`, where a place can lapse.
     watch: Option<Arc<Watch>>,
@@ -75,6 +81,9 @@ impl Place {
             max_wait,
             waited: Duration::ZERO,
             waiting_since: None,
+            waited_elsewhere: Duration::ZERO,
+            is_blocked: false,
+            bill: None,
             timer: None,
             recording: None,
         }
@@ -99,13 +108,58 @@ impl Place {
         self.order.filter(|_| self.watch.is_some())
     }
 
+    pub(super) fn set_waited_elsewhere(&mut self, waited: Duration) {
+        self.waited_elsewhere = waited;
+    }
+
+    /// Whether it neither waits nor has a ticket.
+    pub(super) fn is_outside(&self) -> bool {
+        matches!(self.stage, Stage::Outside)
+    }
+
+    pub(super) fn is_queued(&self) -> bool {
+        matches!(self.stage, Stage::Queued(_))
+    }
+
+    pub(super) fn is_blocked(&self) -> bool {
+        self.is_queued() && self.is_blocked
+    }
+
+    pub(super) fn take_bill(&mut self) -> Option<(Arc<Host>, Bill)> {
+        self.bill.take().map(|bill| (self.host.clone(), *bill))
+    }
+
+    /// Gives back the ticket of an attempt that has not left. The call keeps its place in the order of arrival.
+    pub(super) fn give_back(&mut self) {
+        if matches!(self.stage, Stage::Admitted { .. } | Stage::InFlight) {
+            self.vacate(false);
+        }
+    }
+
+    /// Leaves the queue, or hands in the ticket of an attempt that will have no answer.
+    fn vacate(&mut self, has_left: bool) {
+        let mut host = self.host.lock();
+        let has_place = release(&mut host, self.holder());
+        let ticket = match std::mem::replace(&mut self.stage, Stage::Outside) {
+            Stage::Queued(slot) => {
+                end_wait(&mut host, &mut self.waiting_since);
+                leave_queue(&mut host, slot).and_then(Result::ok)
+            }
+            _ => self.ticket.take(),
+        };
+        if let Some(ticket) = ticket.filter(|_| has_place) {
+            host.on_no_answer(&ticket, has_left);
+        }
+        host.dispatch();
+    }
+
     pub fn is_patient(&self) -> bool {
         self.call.bulk || self.host.policy.rules.patient
     }
 
     fn wait_left(&self) -> Duration {
         self.max_wait.map_or(Duration::MAX, |max_wait| {
-            max_wait.saturating_sub(self.waited)
+            max_wait.saturating_sub(self.waited + self.waited_elsewhere)
         })
     }
 
@@ -160,7 +214,11 @@ impl Place {
             deadline,
             watch: self.watch.clone(),
         };
-        let slot = host.inner.queue.push(arrival, cx.waker().clone());
+        let standing =
+            host.inner
+                .state
+                .standing(&self.call, &self.host.policy.rules, host.now.time());
+        let slot = host.inner.queue.push(arrival, standing, cx.waker().clone());
         // The newest arrival keeps time: it will wait the longest, and it is surely being polled.
         host.inner.timekeeper = Some((slot, Time::PAST));
         if host.inner.queue.needs_plan(slot) || host.is_following() {
@@ -221,6 +279,7 @@ impl Place {
             .queue
             .blocked(slot)
             .map(|blocked| (blocked.reason, blocked.until, blocked.at_least));
+        self.is_blocked = blocked.is_some();
         let (reason, until, at_least) = blocked.unwrap_or((Reason::Queue, now, now));
         let is_long = waited + (at_least - now) > LONG_WAIT && inner.next_warning <= now;
         if is_long {
@@ -283,8 +342,15 @@ impl Place {
         };
         self.stage = Stage::Outside;
         host.dispatch();
+        self.bill = ticket
+            .bill(&self.call, &self.host.policy.rules, host.now.time())
+            .map(Box::new);
         let refusal = refusal?;
         self.call.history = refusal.history;
+        self.call
+            .costs
+            .retain(|(unit, _)| answer.needs.iter().all(|(needed, _)| needed != unit));
+        self.call.costs.extend_from_slice(&answer.needs);
         Some(Setback {
             refusal,
             retry_in: self.retry_in(&host, refusal),
@@ -372,21 +438,8 @@ fn end_wait(host: &mut Locked<'_>, since: &mut Option<Time>) -> Duration {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        if matches!(self.stage, Stage::Outside | Stage::BackingOff(_)) {
-            return;
+        if !matches!(self.stage, Stage::Outside | Stage::BackingOff(_)) {
+            self.vacate(matches!(self.stage, Stage::InFlight));
         }
-        let mut host = self.host.lock();
-        let has_place = release(&mut host, self.holder());
-        let ticket = match self.stage {
-            Stage::Queued(slot) => {
-                end_wait(&mut host, &mut self.waiting_since);
-                leave_queue(&mut host, slot).and_then(Result::ok)
-            }
-            _ => self.ticket.take(),
-        };
-        if let Some(ticket) = ticket.filter(|_| has_place) {
-            host.on_no_answer(&ticket, matches!(self.stage, Stage::InFlight));
-        }
-        host.dispatch();
     }
 }

@@ -8,7 +8,7 @@ use std::{any::Any, fmt, sync::Arc, time::Duration};
 use super::{Flush, Host, Locked, Plan};
 use crate::{
     error::Failure,
-    pace::{Answer, Call, Rules, State, Ticket, Time},
+    pace::{Answer, Bill, Call, Costs, Rules, State, Ticket, Time},
 };
 
 /// One host's link to a shared store. Every method is called with the host locked.
@@ -55,6 +55,10 @@ pub(crate) enum Step {
         answer: Answer,
         at: Time,
     },
+    Correction {
+        bill: Bill,
+        costs: Costs,
+    },
     Uninvited {
         call: Call,
         took: Duration,
@@ -81,6 +85,7 @@ impl Step {
             } => {
                 state.on_answer(call, ticket, answer, rules, now.min(*at));
             }
+            Step::Correction { bill, costs } => state.correct(bill, costs, rules, now),
             Step::Uninvited {
                 call,
                 took,

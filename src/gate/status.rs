@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::Host;
-use crate::pace::QuotaView;
+use crate::{headers::Bucket, pace::QuotaView};
 
 /// A host at one moment, over all its scopes. Counts are of this process's calls since the host was last idle
 /// long enough to be forgotten.
@@ -41,11 +41,16 @@ impl HostStatus {
         for host in family {
             let (locked, rules) = (host.lock(), &host.policy.rules);
             let (state, totals) = (&locked.inner.state, locked.inner.totals);
-            let scope = host.scope.map(|scope| scope.to_string());
+            let scope = host
+                .scope
+                .filter(|_| !host.is_common())
+                .map(|scope| scope.to_string());
             status
                 .quotas
                 .extend(state.quotas(rules, locked.now.time()).map(|view| {
-                    let source = view.written.and_then(|at| host.policy.sources[at].clone());
+                    let source = view
+                        .written
+                        .and_then(|at| host.policy.limits[at].source.clone());
                     QuotaStatus {
                         view,
                         scope: scope.clone(),
@@ -61,10 +66,13 @@ impl HostStatus {
                 .min();
             status.given_up |= state.gave_up(rules);
             status.queued += locked.inner.queue.len();
+            status.waited = status.waited.saturating_add(totals.waited);
+            if host.is_common() {
+                continue; // Its attempts are counted in their scopes.
+            }
             status.in_flight += totals.in_flight as usize;
             status.sent += totals.sent + u64::from(totals.in_flight);
             status.refused += totals.refused;
-            status.waited = status.waited.saturating_add(totals.waited);
         }
         Some(status)
     }
@@ -74,7 +82,7 @@ impl HostStatus {
         &self.host
     }
 
-    /// Learned and written quotas.
+    /// Learned and written quotas. A written limit that has a [key](crate::Limit::per_key) is shown as unspent.
     pub fn quotas(&self) -> &[QuotaStatus] {
         &self.quotas
     }
@@ -137,6 +145,12 @@ impl QuotaStatus {
     /// What the quota counts.
     pub fn unit(&self) -> &str {
         self.view.unit.as_str()
+    }
+
+    /// The name that the server gives the quota, such as GitHub's `search`. After a restart it is known again from
+    /// the first answer.
+    pub fn bucket(&self) -> Option<&str> {
+        self.view.bucket.as_ref().map(Bucket::as_str)
     }
 
     /// Its size.

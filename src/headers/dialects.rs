@@ -16,6 +16,7 @@ pub(super) enum Field {
     Window,
     Policy,
     Bucket,
+    Partition,
     Unit,
 }
 
@@ -61,8 +62,9 @@ pub(super) fn word(word: &str) -> Option<Word> {
         "month" | "months" | "monthly" | "year" | "yearly" => Word::Window(None),
         "milliseconds" | "millis" | "ms" => Word::Milliseconds,
         "user" | "client" | "app" | "application" | "global" | "ip" | "key" | "org"
-        | "organization" | "account" | "project" | "tenant" | "team" | "method" | "endpoint"
-        | "route" | "burst" | "sustained" | "short" | "long" | "read" | "write" => Word::Owner,
+        | "organization" | "account" | "project" | "tenant" | "subscription" | "team"
+        | "method" | "endpoint" | "route" | "burst" | "sustained" | "short" | "long" | "read"
+        | "write" => Word::Owner,
         "beta" => Word::Preview,
         "x" | "per" | "in" | "at" | "time" | "api" | "" => Word::Filler,
         _ => return None,
@@ -77,6 +79,7 @@ pub(super) fn parameter(key: &str) -> Option<Field> {
         "t" => Field::Reset,
         "w" => Field::Window,
         "qu" => Field::Unit,
+        "pk" => Field::Partition,
         _ => return None,
     })
 }
@@ -86,6 +89,13 @@ pub(super) const MARKERS: &[&str] = &["ratelimit", "rate-limit", "rate_limit", "
 
 /// `Retry-After` in milliseconds, which beats the standard header when positive.
 pub(super) const RETRY_AFTER_MS: &[&str] = &["retry-after-ms", "x-ms-retry-after-ms"];
+
+/// Headers that forbid a retry with the value `false`.
+pub(super) const SHOULD_RETRY: &[&str] = &["x-should-retry", "stripe-should-retry"];
+
+/// Statuses that mean "not now" if they come with `Retry-After`, without saying that the call was not carried out.
+/// Besides 503 they are Binance's ban, Twitter's and Shopify's old limits, a host's bandwidth, and an overload.
+pub(super) const UNAVAILABLE: &[u16] = &[503, 418, 420, 430, 509, 529];
 
 /// Headers whose value is calls a second, and may be a fraction.
 pub(super) const RATES: &[&str] = &["x-amzn-ratelimit-limit"];

@@ -10,9 +10,9 @@ use super::{
     signals::{Quota, Quotas},
     value::Moment,
 };
-use crate::headers::{Id, Unit};
+use crate::headers::{Bucket, Id, Unit};
 
-const MAX_QUOTAS: usize = 16;
+pub(crate) const MAX_QUOTAS: usize = 16;
 /// Room for each quota to come in two spellings.
 const MAX_DRAFTS: usize = 2 * MAX_QUOTAS;
 /// Two spellings of one reset differ by their rounding.
@@ -26,6 +26,7 @@ pub(super) struct Draft {
     /// Only a policy states it so far, so it has no position in a list.
     is_policy: bool,
     pub bucket: Option<Id>,
+    pub partition: Option<Id>,
     pub unit: Unit,
     pub limit: Option<i64>,
     pub remaining: Option<i64>,
@@ -41,6 +42,7 @@ impl Draft {
             seen: 0,
             is_policy: false,
             bucket: None,
+            partition: None,
             unit: name.unit,
             limit: None,
             remaining: None,
@@ -61,6 +63,7 @@ impl Draft {
         if other.unit.id() != Unit::REQUESTS.id() {
             self.unit = other.unit;
         }
+        self.partition = self.partition.or(other.partition);
         self.limit = self.limit.or(other.limit);
         self.remaining = self.remaining.or(other.remaining);
         self.used = self.used.or(other.used);
@@ -73,10 +76,13 @@ impl Draft {
     fn quota(
         &self,
         source: Id,
-        bucket: Option<Id>,
+        bucket: Option<Bucket>,
         from_now: impl FnOnce(Moment) -> Duration,
     ) -> Option<Quota> {
+        // The IETF fields mean a limit of 0 as it stands. Elsewhere it says that there is no limit.
+        let is_closed = self.bucket.is_some() && self.remaining == Some(0);
         let limit = match self.limit {
+            Some(0) if is_closed => Some(0),
             Some(..=0) => return None,
             limit => limit,
         };
@@ -96,7 +102,8 @@ impl Draft {
             window: self.window,
             reset_is_absolute: matches!(reset, Some(Moment::At(_))),
             source,
-            bucket: self.bucket.or(bucket),
+            bucket,
+            partition: self.partition,
         })
     }
 }
@@ -104,7 +111,10 @@ impl Draft {
 #[derive(Debug, Default)]
 pub(super) struct Drafts {
     list: SmallVec<[Draft; 4]>,
-    pub bucket: Option<Id>,
+    /// The bucket that a header of its own names, which holds for each quota that has no name.
+    pub bucket: Option<Bucket>,
+    /// The names that drafts have.
+    names: SmallVec<[Bucket; 2]>,
 }
 
 impl Drafts {
@@ -133,14 +143,15 @@ impl Drafts {
         }
     }
 
-    pub fn add_named(&mut self, stated: Draft) {
-        match self
-            .list
-            .iter_mut()
-            .find(|draft| draft.family == stated.family)
-        {
-            Some(draft) => draft.fill_from(&stated),
-            None => drop(self.push(stated)),
+    /// Joins a count and a policy that have the same name, unless their partition keys differ.
+    pub fn add_named(&mut self, stated: Draft, name: Bucket) {
+        let is_same = |draft: &&mut Draft| {
+            draft.family == stated.family && agree(draft.partition, stated.partition)
+        };
+        if let Some(draft) = self.list.iter_mut().find(is_same) {
+            draft.fill_from(&stated);
+        } else if self.push(stated).is_some() {
+            self.names.push(name);
         }
     }
 
@@ -165,7 +176,12 @@ impl Drafts {
             } else {
                 position as u64
             });
-            let Some(quota) = draft.quota(source, self.bucket, &mut from_now) else {
+            let name = self
+                .names
+                .iter()
+                .find(|name| Some(name.id()) == draft.bucket);
+            let Some(quota) = draft.quota(source, name.copied().or(self.bucket), &mut from_now)
+            else {
                 continue;
             };
             let is_own_list = |known: &Quota| known.source == draft.family.and_number(0);
@@ -215,11 +231,12 @@ impl Drafts {
     }
 }
 
+fn agree<T: PartialEq>(a: Option<T>, b: Option<T>) -> bool {
+    a.is_none() || b.is_none() || a == b
+}
+
 /// Whether two quotas are one, spelled twice or with a doubled header.
 fn mirrors(known: &Quota, other: &Quota, same_list: bool) -> bool {
-    fn agree<T: PartialEq>(a: Option<T>, b: Option<T>) -> bool {
-        a.is_none() || b.is_none() || a == b
-    }
     let same_reset = known
         .reset_in
         .zip(other.reset_in)
@@ -232,7 +249,8 @@ fn mirrors(known: &Quota, other: &Quota, same_list: bool) -> bool {
         && agree(known.limit, other.limit)
         && agree(known.remaining, other.remaining)
         && agree(known.window, other.window)
-        && agree(known.bucket, other.bucket)
+        && agree(known.bucket_id(), other.bucket_id())
+        && agree(known.partition, other.partition)
         && same_reset != Some(false)
         && (same_limit || echoes_reset || same_remaining && (same_list || same_reset.is_some()))
 }
@@ -249,4 +267,5 @@ fn merge(known: &mut Quota, other: Quota) {
     known.remaining = known.remaining.or(other.remaining);
     known.window = known.window.or(other.window);
     known.bucket = known.bucket.or(other.bucket);
+    known.partition = known.partition.or(other.partition);
 }

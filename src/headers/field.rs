@@ -10,7 +10,7 @@ use super::{
     name::{self, Name},
     value::{self, Moment},
 };
-use crate::headers::{Id, Unit};
+use crate::headers::{Bucket, Id, Unit};
 
 pub(super) fn read(name: &Name, value: &HeaderValue, drafts: &mut Drafts) {
     if name.is_rate {
@@ -41,7 +41,7 @@ pub(super) fn read(name: &Name, value: &HeaderValue, drafts: &mut Drafts) {
     let text = super::text(value).unwrap_or("");
     match name.field {
         _ if text.is_empty() => {}
-        Some(Field::Bucket) => drafts.bucket = Some(Id::of(text)),
+        Some(Field::Bucket) => drafts.bucket = Some(Bucket::new(text)),
         Some(field @ (Field::Reset | Field::ResetAfter | Field::ResetTime))
             if !name.milliseconds =>
         {
@@ -157,7 +157,8 @@ fn read_named(name: &Name, head: &str, member: &str, drafts: &mut Drafts) {
         family: name.family.and(head),
         ..*name
     });
-    stated.bucket = Some(Id::of(head));
+    let bucket = Bucket::new(head);
+    stated.bucket = Some(bucket.id());
     for pair in parameters(member) {
         let Some((key, text)) = pair else { return };
         let field = match parameter(key) {
@@ -174,7 +175,7 @@ fn read_named(name: &Name, head: &str, member: &str, drafts: &mut Drafts) {
     } else {
         stated.remaining.is_some()
     } {
-        drafts.add_named(stated);
+        drafts.add_named(stated, bucket);
     }
 }
 
@@ -191,9 +192,14 @@ fn pair(item: &str) -> Option<(&str, &str)> {
         .map(|(key, text)| (key.trim_ascii(), value::bare(text)))
 }
 
+/// A parameter with any word of its own, such as `acme-policy` or `burst-limit`, is a comment.
 fn parameter(key: &str) -> Option<Field> {
     let key = value::lower_case(key)?;
-    dialects::parameter(&key).or_else(|| name::read_parameter(&key)?.field)
+    let is_plain = |name: &Name| name.family == Id::EMPTY.and_id(Unit::REQUESTS.id());
+    let spelled_out = || name::read_parameter(&key).filter(is_plain)?.field;
+    dialects::parameter(&key)
+        .or_else(spelled_out)
+        .filter(|field| *field != Field::Policy)
 }
 
 /// Returns whether the value was well-formed.
@@ -227,6 +233,10 @@ fn set(draft: &mut Draft, field: Field, text: &str, milliseconds: bool) -> bool 
         }
         Field::Unit => {
             draft.unit = Unit::new(text);
+            true
+        }
+        Field::Partition => {
+            draft.partition = Some(Id::exactly(text.as_bytes()));
             true
         }
         Field::Bucket => true,

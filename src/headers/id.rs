@@ -5,7 +5,7 @@ use arrayvec::ArrayString;
 /// A hash of a name that ignores letter case.
 ///
 /// It is the same in every process and release (FNV-1a), because stores keep it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Id(u32);
 
 impl Id {
@@ -26,6 +26,12 @@ impl Id {
 
     pub(crate) const fn of_bytes(name: &[u8]) -> Id {
         Id::EMPTY.and_bytes(name)
+    }
+
+    /// For keys and ids, in which letter case matters.
+    pub(crate) fn exactly(bytes: &[u8]) -> Id {
+        let mix = |hash: u32, byte: &u8| (hash ^ u32::from(*byte)).wrapping_mul(Id::PRIME);
+        Id(bytes.iter().fold(Id::EMPTY.0, mix))
     }
 
     pub(crate) const fn and(self, name: &str) -> Id {
@@ -50,6 +56,36 @@ impl Id {
 
     pub(crate) const fn and_id(self, other: Id) -> Id {
         self.and_number(other.0 as u64)
+    }
+}
+
+/// The name that a server gives a quota.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bucket {
+    id: Id,
+    /// Longer names are cut for display; they still differ by their hash.
+    name: ArrayString<64>,
+}
+
+impl Bucket {
+    pub(crate) fn new(name: &str) -> Bucket {
+        let cut = || {
+            let mut start = ArrayString::new();
+            let _full = name.chars().try_for_each(|letter| start.try_push(letter));
+            start
+        };
+        Bucket {
+            id: Id::of(name),
+            name: ArrayString::from(name).unwrap_or_else(|_| cut()),
+        }
+    }
+
+    pub(crate) fn id(&self) -> Id {
+        self.id
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.name
     }
 }
 

@@ -31,9 +31,12 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::{HeaderMap, HeaderValue, StatusCode};
 
-pub(crate) use self::id::{Id, Unit};
 pub use self::signals::{Quota, Signals};
 use self::{draft::Drafts, value::Moment};
+pub(crate) use self::{
+    draft::MAX_QUOTAS,
+    id::{Bucket, Id, Unit},
+};
 
 const MAX_VALUE_LEN: usize = 1024;
 
@@ -66,6 +69,10 @@ pub(crate) fn parse_into(
             "retry-after" => retry_after = true,
             name if name::may_state_a_quota(name) => {
                 name::with_meaning(name, |name| field::read(name, value, &mut drafts));
+            }
+            name if dialects::SHOULD_RETRY.contains(&name) => {
+                signals.forbids_retry |=
+                    text(value).is_some_and(|text| text.eq_ignore_ascii_case("false"));
             }
             name if dialects::RETRY_AFTER_MS.contains(&name) => {
                 retry_after_ms = text(value)
@@ -106,8 +113,7 @@ pub(crate) fn parse_into(
         StatusCode::FORBIDDEN => {
             signals.retry_after.is_some() || signals.quotas.iter().any(Quota::is_empty)
         }
-        StatusCode::SERVICE_UNAVAILABLE => signals.retry_after.is_some(),
-        _ => false,
+        _ => signals.retry_after.is_some() && dialects::UNAVAILABLE.contains(&status.as_u16()),
     };
 }
 

@@ -105,21 +105,15 @@ fn read(name: &str) -> Option<Name> {
         return None;
     }
     let mut words = Words::new(Id::of(head));
-    match dialects::MARKERS
+    let provider = dialects::MARKERS
         .iter()
-        .find_map(|marker| head.strip_suffix(marker))
-    {
-        Some("" | "x-") => {}
-        Some(provider) => split(provider).for_each(|word| words.push_provider(word)),
-        // Without the marker a window must be named, as in `X-DayLimit-Remaining`.
-        None => {
-            split(head.strip_suffix("limit")?).for_each(|word| words.push_provider(word));
-            if !words.names_window {
-                return None;
-            }
-        }
-    }
+        .find_map(|marker| head.strip_suffix(marker));
+    split(provider.or(head.strip_suffix("limit"))?).for_each(|word| words.push_provider(word));
     split(tail).for_each(|word| words.push(word));
+    // Without the marker a window must be named, as in `X-DayLimit-Remaining` and `X-User-Limit-24Hour-Limit`.
+    if provider.is_none() && !words.names_window {
+        return None;
+    }
     let is_rate = dialects::RATES.contains(&name);
     words.finish().map(|meaning| Name { is_rate, ..meaning })
 }
@@ -242,7 +236,10 @@ fn unglue(word: &str) -> Option<(&str, &str)> {
         .find(|(first, last)| {
             let is_count = first.bytes().all(|byte| byte.is_ascii_digit());
             match dialects::word(last) {
-                Some(Word::Window(_)) => is_count || dialects::word(first) == Some(Word::Owner),
+                // After a word, one letter is no window: `reads` is not `read` each second.
+                Some(Word::Window(_)) => {
+                    is_count || last.len() > 1 && dialects::word(first) == Some(Word::Owner)
+                }
                 Some(Word::Field(Field::Limit | Field::Remaining | Field::Reset)) => last.len() > 4,
                 _ => false,
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::headers::{Id, Unit};
+use crate::headers::{Bucket, Id, Unit};
 
 pub(super) type Quotas = SmallVec<[Quota; 4]>;
 
@@ -13,6 +13,8 @@ pub(super) type Quotas = SmallVec<[Quota; 4]>;
 pub struct Signals {
     pub(crate) refusal: bool,
     pub(crate) retry_after: Option<Duration>,
+    /// The server says that the call must not be sent again.
+    pub(crate) forbids_retry: bool,
     pub(crate) quotas: Quotas,
     /// The response came from a cache.
     pub(crate) cached: bool,
@@ -21,7 +23,8 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// Whether this is a 429, a 403 with `Retry-After` or nothing remaining, or a 503 with `Retry-After`.
+    /// Whether this is a 429, a 403 with nothing remaining, or a 403, 418, 420, 430, 503, 509 or 529 with
+    /// `Retry-After`.
     pub fn is_refusal(&self) -> bool {
         self.refusal
     }
@@ -38,6 +41,16 @@ impl Signals {
 }
 
 /// One limit as a response states it. Servers state any subset of the figures.
+///
+/// Build one to [report](crate::Report::quota) a quota that comes in a format which the layer does not read.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_pace::headers::Quota;
+///
+/// let quota = Quota::new("credits").with_limit(500).with_remaining(20).with_reset_in(Duration::from_secs(7));
+/// assert_eq!(quota.with_bucket("exports").bucket(), Some("exports"));
+/// ```
 #[derive(Clone, Debug)]
 pub struct Quota {
     pub(crate) unit: Unit,
@@ -50,10 +63,74 @@ pub struct Quota {
     /// Tells this quota from others with the same figures, and is the same in each response.
     pub(crate) source: Id,
     /// The bucket or IETF policy name.
-    pub(crate) bucket: Option<Id>,
+    pub(crate) bucket: Option<Bucket>,
+    /// The IETF partition key, which says whose count this is.
+    pub(crate) partition: Option<Id>,
 }
 
 impl Quota {
+    /// A quota that counts `unit`, such as `requests` or `tokens`. It has an effect once it has a limit or a
+    /// remaining count.
+    ///
+    /// Quotas with the same unit, limit, window and bucket are taken to be one from response to response.
+    pub fn new(unit: impl AsRef<str>) -> Quota {
+        let unit = Unit::new(unit.as_ref());
+        Quota {
+            unit,
+            limit: None,
+            remaining: None,
+            reset_in: None,
+            window: None,
+            reset_is_absolute: false,
+            source: Id::of("reported").and_id(unit.id()),
+            bucket: None,
+            partition: None,
+        }
+    }
+
+    /// Sets the size of the quota.
+    #[must_use]
+    pub fn with_limit(mut self, limit: u64) -> Quota {
+        self.limit = Some(limit);
+        self
+    }
+
+    /// Sets what is left, with the call that brought this response taken off.
+    #[must_use]
+    pub fn with_remaining(mut self, remaining: u64) -> Quota {
+        self.remaining = Some(remaining);
+        self
+    }
+
+    /// Sets the time until there is more. For a quota that refills steadily, give the time until it is full.
+    ///
+    /// Whole seconds are taken to be rounded, so the layer may wait up to a second longer.
+    #[must_use]
+    pub fn with_reset_in(mut self, wait: Duration) -> Quota {
+        self.reset_in = Some(wait);
+        self.reset_is_absolute = false;
+        self
+    }
+
+    /// Sets the span that the limit applies to. Zero means that it is not known.
+    #[must_use]
+    pub fn with_window(mut self, window: Duration) -> Quota {
+        self.window = Some(window).filter(|window| !window.is_zero());
+        self
+    }
+
+    /// Names the quota, which tells it from others that have the same figures.
+    #[must_use]
+    pub fn with_bucket(mut self, name: impl AsRef<str>) -> Quota {
+        self.bucket = Some(Bucket::new(name.as_ref()));
+        self
+    }
+
+    /// The name that the server gives the quota, such as GitHub's `search`, cut to 64 bytes.
+    pub fn bucket(&self) -> Option<&str> {
+        self.bucket.as_ref().map(Bucket::as_str)
+    }
+
     /// What the quota counts: `requests`, `tokens`, `content-bytes` and so on.
     pub fn unit(&self) -> &str {
         self.unit.as_str()
@@ -77,6 +154,10 @@ impl Quota {
     /// The span that the limit applies to.
     pub fn window(&self) -> Option<Duration> {
         self.window
+    }
+
+    pub(crate) fn bucket_id(&self) -> Option<Id> {
+        self.bucket.as_ref().map(Bucket::id)
     }
 
     pub(crate) fn is_empty(&self) -> bool {

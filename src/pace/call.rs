@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::StatusCode;
 use smallvec::SmallVec;
 
-use super::{Time, quota::Charge};
+use super::{HoldCovers, Route, Time, quota::Charge, written::Spent};
 use crate::{headers::Id, headers::Signals};
 
 /// Counts and costs are cut to this, so that sums of them cannot overflow.
@@ -20,17 +20,17 @@ pub(crate) type Costs = SmallVec<[(Id, u64); 2]>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Call {
-    /// Calls on one route draw on the same quotas.
-    pub route: Id,
-    /// Calls to one endpoint cost the same, and are refused alike. A route has one or more.
-    pub endpoint: Id,
+    /// Calls on one route draw on the same quotas, cost the same, and are refused alike.
+    pub route: Route,
     pub form: Form,
     pub bulk: bool,
     pub costs: Costs,
+    /// The account that it is entered in under each written limit, or `None` where the limit does not apply to it.
+    pub accounts: SmallVec<[Option<Id>; 4]>,
     pub history: History,
 }
 
-/// HEAD and conditional calls are often free, so their cost is learned apart from that of their endpoint's others.
+/// HEAD and conditional calls are often free, so their cost is learned apart from that of their route's others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Form {
     Plain,
@@ -39,17 +39,33 @@ pub(crate) enum Form {
 }
 
 impl Call {
+    /// An ordinary call that states no cost, under a policy with no written limits.
+    pub fn on(route: Route) -> Call {
+        Call {
+            route,
+            form: Form::Plain,
+            bulk: false,
+            costs: Costs::new(),
+            accounts: SmallVec::new(),
+            history: History::default(),
+        }
+    }
+
     /// Calls with the same key are taken to cost the same.
     pub(super) fn cost_key(&self) -> Id {
-        self.endpoint.and_number(self.form as u64)
+        self.route.id.and_number(self.form as u64)
     }
 
     pub(super) fn stated_cost(&self, unit: Id) -> Option<i64> {
-        self.costs
-            .iter()
-            .find(|(id, _)| *id == unit)
-            .map(|(_, cost)| amount(*cost))
+        cost_in(&self.costs, unit)
     }
+}
+
+pub(super) fn cost_in(costs: &Costs, unit: Id) -> Option<i64> {
+    costs
+        .iter()
+        .find(|(id, _)| *id == unit)
+        .map(|(_, cost)| amount(*cost))
 }
 
 /// A call's refusals so far.
@@ -107,7 +123,6 @@ pub(crate) struct Ticket {
     /// Its place among all the host's attempts.
     pub(super) seq: u64,
     pub(super) route: Id,
-    pub(super) endpoint: Id,
     pub(super) cost_key: Id,
     /// When it was admitted, and when it left.
     pub(super) admitted: Time,
@@ -120,9 +135,15 @@ pub(crate) struct Ticket {
     pub(super) gap: Duration,
     /// The last call to have left when this one was admitted.
     pub(super) follows: Option<u64>,
-    pub(super) charges: SmallVec<[Charge; 4]>,
+    /// The barrier that would hold its route.
+    pub(super) route_barrier: Id,
+    /// The barrier that it passed as a scout.
+    pub(super) barrier: Option<Id>,
+    /// It went although the quotas that it was guessed to draw on had nothing for it, to test that guess.
+    pub(super) is_test: bool,
+    pub(super) charges: SmallVec<[Charge; 2]>,
     /// What it was charged under each written limit.
-    pub(super) written: SmallVec<[i64; 2]>,
+    pub(super) written: SmallVec<[Spent; 2]>,
 }
 
 /// A point in a host's traffic: a sequence number, and its time.
@@ -166,6 +187,10 @@ pub(crate) struct Answer {
     pub kind: AnswerKind,
     pub status: StatusCode,
     pub signals: Signals,
+    /// Which calls it holds, if it is a refusal.
+    pub covers: HoldCovers,
+    /// What the server says that such a call needs to be accepted.
+    pub needs: Costs,
     /// The call has no attempt left after this one.
     pub is_last_attempt: bool,
     /// A random fraction below one.
@@ -173,6 +198,12 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
+    pub fn without_quotas(&self) -> Answer {
+        let mut answer = self.clone();
+        answer.signals.quotas.clear();
+        answer
+    }
+
     /// An answer that says nothing, which is all that is known of a redirect followed beneath the layer.
     #[inline]
     pub fn bare() -> Answer {
@@ -180,6 +211,8 @@ impl Answer {
             kind: AnswerKind::Other,
             status: StatusCode::FOUND,
             signals: Signals::default(),
+            covers: HoldCovers::Host,
+            needs: Costs::new(),
             is_last_attempt: false,
             jitter: 0.0,
         }
@@ -194,8 +227,7 @@ pub(crate) enum AnswerKind {
     ServerError,
     /// Over a rate limit.
     Refused,
-    /// Over the limit of the bucket that the response names.
-    BucketEmpty,
+
     /// The host is down for a time, which says nothing about its budget.
     Unavailable,
 }
@@ -203,13 +235,10 @@ pub(crate) enum AnswerKind {
 impl AnswerKind {
     /// Whether the host says that we call too much, as opposed to being down.
     pub fn is_over_limit(self) -> bool {
-        matches!(self, AnswerKind::Refused | AnswerKind::BucketEmpty)
+        self == AnswerKind::Refused
     }
 
     pub fn is_refusal(self) -> bool {
-        matches!(
-            self,
-            AnswerKind::Refused | AnswerKind::BucketEmpty | AnswerKind::Unavailable
-        )
+        matches!(self, AnswerKind::Refused | AnswerKind::Unavailable)
     }
 }

@@ -216,7 +216,7 @@ impl Discovery {
         self.cycles.on_not_accepted();
     }
 
-    /// A hold began that a quota, an outage or one endpoint explains.
+    /// A hold began that a quota, an outage or one route explains.
     pub fn on_explained_hold(&mut self) {
         self.cycles.discard();
     }

@@ -10,9 +10,7 @@ use super::{
 };
 use crate::headers::Id;
 
-const FIRST_BACKOFF: Duration = Duration::from_secs(1);
-const MAX_BACKOFF: Duration = Duration::from_secs(60);
-/// The backoff reaches its maximum with this refusal in a row.
+/// The default backoff reaches its maximum with this refusal in a row.
 const FULL_BACKOFF_STREAK: u32 = 7;
 const MAX_JITTER: Duration = Duration::from_secs(1);
 const GIVE_UP_REFUSALS: u32 = 30;
@@ -20,7 +18,7 @@ const GIVE_UP_CALLS: u32 = 3;
 /// Over 70 minutes of backoff, which outlasts an hourly limit.
 const PATIENT_REFUSALS: u32 = 80;
 const GIVEN_UP_SCOUT_INTERVAL: Duration = Duration::from_secs(60);
-/// Past this, the endpoint that was refused longest ago is no longer a suspect.
+/// Past this, the route that was refused longest ago is no longer a suspect.
 const MAX_SUSPECTS: usize = 8;
 
 /// Whose fault a refusal is.
@@ -68,10 +66,10 @@ pub(super) struct Hold {
     suspects: ArrayVec<Suspect, MAX_SUSPECTS>,
 }
 
-/// An endpoint that was refused and has had no call accepted since.
+/// A route that was refused and has had no call accepted since.
 #[derive(Clone, Copy, Debug)]
 struct Suspect {
-    endpoint: Id,
+    route: Id,
     /// The host's next sequence number at its first refusal.
     since: u64,
     /// It was refused as a scout, when it had the best chance that any call has.
@@ -96,22 +94,20 @@ impl Hold {
         self.began.seq
     }
 
-    fn suspect(&self, endpoint: Id) -> Option<&Suspect> {
-        self.suspects
-            .iter()
-            .find(|suspect| suspect.endpoint == endpoint)
+    fn suspect(&self, route: Id) -> Option<&Suspect> {
+        self.suspects.iter().find(|suspect| suspect.route == route)
     }
 
-    /// Whether calls to another endpoint should scout first. An endpoint that has been passed over once gets the
+    /// Whether calls to another route should scout first. A route that has been passed over once gets the
     /// next turn, because under a tight limit only scouts are accepted.
-    pub fn is_poor_scout(&self, endpoint: Id) -> bool {
-        self.suspect(endpoint)
+    pub fn is_poor_scout(&self, route: Id) -> bool {
+        self.suspect(route)
             .is_some_and(|suspect| suspect.has_scouted || self.accepted_through <= suspect.since)
     }
 
-    /// Whether the host accepts other endpoints and refuses this one even as a scout.
-    pub fn refuses_only(&self, endpoint: Id) -> bool {
-        self.suspect(endpoint)
+    /// Whether the host accepts other routes and refuses this one even as a scout.
+    pub fn refuses_only(&self, route: Id) -> bool {
+        self.suspect(route)
             .is_some_and(|suspect| suspect.has_scouted && self.accepted_through > suspect.since)
     }
 
@@ -184,7 +180,7 @@ impl Hold {
         self.accepted_through = self.accepted_through.max(ticket.seq + 1);
         if !self.suspects.is_empty() {
             self.suspects
-                .retain(|suspect| suspect.endpoint != ticket.endpoint);
+                .retain(|suspect| suspect.route != ticket.route);
         }
         if self.is_accepting || self.left_before_hold(ticket) {
             return false;
@@ -203,7 +199,7 @@ impl Hold {
         let were_others_accepted = self.accepted_through > history.last_seq;
         // A host that has refused other calls meanwhile is more likely to be at its limit.
         let is_alone =
-            self.last_fresh_refusal <= history.last_seq || self.refuses_only(ticket.endpoint);
+            self.last_fresh_refusal <= history.last_seq || self.refuses_only(ticket.route);
         let is_proved = history.is_to_blame || history.refusals >= 2 && were_others_accepted;
         if is_proved && is_alone && !is_explained {
             Blame::Own
@@ -216,14 +212,14 @@ impl Hold {
 
     /// Notes any refusal. `history` is the call's before it.
     pub fn on_refusal(&mut self, ticket: &Ticket, history: History, next_seq: u64) {
-        let (endpoint, is_scout) = (ticket.endpoint, self.is_scout(ticket));
+        let (route, is_scout) = (ticket.route, self.is_scout(ticket));
         if history.refusals < 2 {
             self.last_fresh_refusal = next_seq;
         }
         if let Some(suspect) = self
             .suspects
             .iter_mut()
-            .find(|suspect| suspect.endpoint == endpoint)
+            .find(|suspect| suspect.route == route)
         {
             suspect.has_scouted |= is_scout;
             return;
@@ -232,7 +228,7 @@ impl Hold {
             self.suspects.remove(0);
         }
         self.suspects.push(Suspect {
-            endpoint,
+            route,
             since: next_seq,
             has_scouted: is_scout,
         });
@@ -292,7 +288,7 @@ impl Hold {
         }
     }
 
-    /// What tells whether one call or endpoint is to blame stays this worker's own.
+    /// What tells whether one call or route is to blame stays this worker's own.
     pub fn restore(&mut self, saved: &snapshot::Hold) {
         *self = Hold {
             until: saved.until,
@@ -327,8 +323,11 @@ pub(super) fn check_pause(
 
 /// The wait after the `nth` refusal in a row, before jitter.
 pub(super) fn length(stated: Option<Duration>, nth: u32, rules: &Rules) -> Duration {
-    let doublings = nth.clamp(1, FULL_BACKOFF_STREAK) - 1;
-    let backoff = MAX_BACKOFF.min(FIRST_BACKOFF * (1 << doublings));
+    let doublings = nth.clamp(1, u32::BITS) - 1;
+    let backoff = rules
+        .first_backoff
+        .saturating_mul(1 << doublings)
+        .min(rules.max_backoff);
     let length = match stated.map(|stated| stated.min(rules.max_hold)) {
         Some(stated) if nth < 2 => stated,
         stated => backoff.max(stated.unwrap_or_default()),

@@ -52,6 +52,15 @@ impl Log {
         }
     }
 
+    /// A call that left at `sent` and was answered at `counted` cost this much less than it was entered with.
+    pub fn give_back(&mut self, amount: i64, sent: Time, counted: Time, span: Span) {
+        if counted < sent + span.transit {
+            self.counted.remove(amount, counted);
+        } else {
+            self.departed.remove(amount, sent);
+        }
+    }
+
     fn live(&self, now: Time, span: Span) -> [impl Iterator<Item = (Time, i64)>; 2] {
         [
             (&self.departed, span.window.saturating_add(span.transit)),

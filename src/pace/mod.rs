@@ -18,6 +18,7 @@ mod properties;
 mod quota;
 mod refusal;
 mod reset;
+mod route;
 mod rules;
 pub(crate) mod snapshot;
 mod storing;
@@ -29,7 +30,7 @@ mod written;
 
 use std::time::Duration;
 
-pub use self::rules::Pacing;
+pub use self::rules::{HoldCovers, Pacing};
 use self::{
     call::Mark,
     discovery::{Discovery, Traffic},
@@ -42,11 +43,14 @@ use self::{
 };
 pub(crate) use self::{
     call::{Answer, AnswerKind, Call, Costs, Form, History, MAX_AMOUNT, Ticket},
+    quota::Standing,
     refusal::{Excuse, Refusal},
+    route::{Owner, Route},
     rules::{Rules, WrittenLimit},
     time::Time,
     view::QuotaView,
-    wait::{Claims, Denial, Reason, Wait},
+    wait::{Claimed, Denial, Grounds, Reason, Wait},
+    written::Bill,
 };
 use crate::headers::Id;
 
@@ -150,6 +154,9 @@ impl State {
         self.hold.check(call, rules, now, &mut wait)?;
         self.written
             .check(call, rules, self.share, now, &mut wait)?;
+        if !rules.learns {
+            return Ok(wait);
+        }
         let has_budget = self.budget.check(call, context, &mut wait)?;
         self.discovery
             .check(self.traffic(has_budget), context, &mut wait);
@@ -172,8 +179,7 @@ impl State {
         let mut ticket = Ticket {
             generation: self.generation,
             seq: self.next_seq,
-            route: call.route,
-            endpoint: call.endpoint,
+            route: call.route.id,
             cost_key: call.cost_key(),
             admitted: now,
             departed: now,
@@ -181,6 +187,9 @@ impl State {
             is_over_cap: false,
             gap: self.least_gap(rules),
             follows: self.last_departed.map(|last| last.seq),
+            route_barrier: call.route.barrier(),
+            barrier: None,
+            is_test: false,
             charges: Default::default(),
             written: Default::default(),
         };
@@ -193,8 +202,10 @@ impl State {
         let has_budget = self.budget.on_send(call, &mut ticket, context);
         self.written.on_send(call, &mut ticket, rules);
         let traffic = self.traffic(has_budget);
-        self.discovery
-            .on_send(&mut ticket, traffic, self.hold.until(), context);
+        if rules.learns {
+            self.discovery
+                .on_send(&mut ticket, traffic, self.hold.until(), context);
+        }
         self.hold.on_send(&ticket, context);
         self.next_seq += 1;
         self.in_flight += 1;
@@ -305,7 +316,7 @@ impl State {
         if refused.is_none() {
             self.on_accepted(ticket, answer, rules, now);
         }
-        refused.map(|refused| self.on_refusal(refused, ticket, shortage))
+        refused.map(|refused| self.on_refusal(refused, ticket, &shortage))
     }
 
     /// An answer to a call that reached the host without asking, by a redirect.
@@ -346,14 +357,25 @@ impl State {
         self.hold.is_scouting()
     }
 
-    /// Whether calls to this endpoint may well be refused for its own sake, which makes them poor scouts.
-    pub fn is_poor_scout(&self, endpoint: Id) -> bool {
-        self.hold.is_poor_scout(endpoint)
+    /// Whether calls to this route may well be refused for its own sake, which makes them poor scouts.
+    pub fn is_poor_scout(&self, route: Id) -> bool {
+        self.hold.is_poor_scout(route)
     }
 
-    /// How many requests a call is expected to count as, in the quota where that is most.
-    pub fn requests(&self, call: &Call, now: Time) -> u64 {
-        self.budget.requests(call, now)
+    /// How a call stands among the others that wait.
+    pub fn standing(&self, call: &Call, rules: &Rules, now: Time) -> Standing {
+        let standing = self.budget.standing(call, !self.hold.is_scouting(), now);
+        Standing {
+            group: standing.group.and_id(self.written.group(call, rules)),
+            ..standing
+        }
+    }
+
+    /// An answered call turns out to have cost this.
+    pub fn correct(&mut self, bill: &Bill, costs: &Costs, rules: &Rules, now: Time) {
+        if bill.generation() == self.generation {
+            self.written.correct(bill, costs, rules, now);
+        }
     }
 
     pub fn ask_for_gap(&mut self, gap: Duration) {

@@ -28,8 +28,7 @@ fn answer(status: u16, lines: &[(&'static str, String)], rng: &mut Rng) -> Answe
     );
     let kind = match status {
         200 => AnswerKind::Success,
-        403 => AnswerKind::BucketEmpty,
-        429 => AnswerKind::Refused,
+        403 | 429 => AnswerKind::Refused,
         503 => AnswerKind::Unavailable,
         _ => AnswerKind::ServerError,
     };
@@ -37,19 +36,14 @@ fn answer(status: u16, lines: &[(&'static str, String)], rng: &mut Rng) -> Answe
         kind,
         status: StatusCode::from_u16(status).unwrap(),
         signals,
+        covers: if status == 403 {
+            HoldCovers::Bucket
+        } else {
+            HoldCovers::Host
+        },
+        needs: Costs::new(),
         is_last_attempt: rng.u8(..8) == 0,
         jitter: rng.f64(),
-    }
-}
-
-fn plain_call() -> Call {
-    Call {
-        route: Id::EMPTY,
-        endpoint: Id::EMPTY,
-        form: Form::Plain,
-        bulk: false,
-        costs: Costs::new(),
-        history: History::default(),
     }
 }
 
@@ -69,7 +63,7 @@ fn never_over_a_stated_budget() {
                 pacing,
                 ..Rules::default()
             },
-            plain_call(),
+            Call::on(Route::of_path("GET", "/")),
             rng.bool(),
         );
         let (mut state, mut now, mut hits) = (State::new(0), START, Vec::<Time>::new());
@@ -129,6 +123,15 @@ fn wild_number(rng: &mut Rng) -> String {
     }
 }
 
+fn wild_route(rng: &mut Rng) -> Route {
+    let path = format!("/{}/{}", ["a", "b", "c"][rng.usize(..3)], rng.u8(..3));
+    let mut route = Route::of_path(["GET", "POST"][rng.usize(..2)], &path);
+    if rng.u8(..8) == 0 {
+        route.owner = route.owner_id().map(Owner::Declared);
+    }
+    route
+}
+
 fn wild_answer(rng: &mut Rng) -> Answer {
     let names = [
         "retry-after",
@@ -159,11 +162,11 @@ fn wild_answer(rng: &mut Rng) -> Answer {
 fn never_into_a_hold_and_always_a_next_wake_up() {
     for seed in 0..SEEDS {
         let mut rng = Rng::with_seed(seed);
-        let limit = WrittenLimit {
-            unit: Unit::REQUESTS,
-            count: rng.u64(1..20),
-            per: Duration::from_secs(rng.u64(1..30)),
-        };
+        let limit = WrittenLimit::new(
+            Unit::REQUESTS,
+            rng.u64(1..20),
+            Duration::from_secs(rng.u64(1..30)),
+        );
         let max_hold = Duration::from_secs(rng.u64(60..600));
         let rules = Rules {
             limits: vec![limit],
@@ -187,8 +190,8 @@ fn never_into_a_hold_and_always_a_next_wake_up() {
                 last_seq: rng.u64(..50),
             };
             let call = Call {
-                route: Id::EMPTY.and_number(rng.u64(..4)),
-                endpoint: Id::EMPTY.and_number(rng.u64(..4)),
+                route: wild_route(&mut rng),
+                accounts: [Some(limit.id)].into_iter().collect(),
                 form: [Form::Plain, Form::Plain, Form::Head, Form::Conditional][rng.usize(..4)],
                 bulk: rng.bool(),
                 costs,
@@ -218,7 +221,7 @@ fn never_into_a_hold_and_always_a_next_wake_up() {
                         "{wait:?} with seed {seed}"
                     );
                     let ask_again = |wait: &Wait| state.check(&call, &rules, wait.until).ok();
-                    let last = std::iter::successors(Some(wait), ask_again)
+                    let last = std::iter::successors(Some(wait.clone()), ask_again)
                         .take(8)
                         .last()
                         .unwrap();
@@ -241,7 +244,7 @@ fn never_into_a_hold_and_always_a_next_wake_up() {
                 } else if state
                     .on_answer(&call, &ticket, &answer, &rules, now)
                     .is_some_and(|refusal| refusal.own_backoff.is_zero())
-                    && answer.kind != AnswerKind::BucketEmpty
+                    && answer.covers == HoldCovers::Host
                 {
                     held_until = held_until
                         .max(now + answer.signals.retry_after.unwrap_or_default().min(max_hold));
@@ -255,5 +258,67 @@ fn never_into_a_hold_and_always_a_next_wake_up() {
                 .all(|calls| calls[count] - calls[0] >= limit.per),
             "over a written limit with seed {seed}"
         );
+    }
+}
+
+/// An answer from one of a few quotas, whose counts need not agree with each other.
+fn plausible_answer(rng: &mut Rng) -> Answer {
+    let limit = [5, 5, 30, 100][rng.usize(..4)];
+    let lines = [
+        ("x-ratelimit-limit", limit.to_string()),
+        (
+            "x-ratelimit-remaining",
+            [limit - 1, rng.u32(..limit)][rng.usize(..2)].to_string(),
+        ),
+        ("x-ratelimit-reset", rng.u8(1..60).to_string()),
+        (
+            "x-ratelimit-resource",
+            ["a", "b"][rng.usize(..2)].to_owned(),
+        ),
+    ];
+    answer(
+        [200, 200, 200, 200, 403, 429][rng.usize(..6)],
+        &lines[..[0, 3, 3, 4][rng.usize(..4)]],
+        rng,
+    )
+}
+
+/// Whatever the mix of routes and the order of answers.
+#[test]
+fn once_all_calls_have_ended_no_quota_counts_one_as_in_flight() {
+    for seed in 0..SEEDS {
+        let (mut rng, rules) = (Rng::with_seed(seed), Rules::default());
+        let (mut state, mut now, mut in_flight) = (State::new(0), START, Vec::new());
+        for _ in 0..STEPS / 20 {
+            let mut to_send = rng.usize(1..30);
+            while to_send > 0 || !in_flight.is_empty() {
+                now = now + millis(&mut rng, 500);
+                if to_send > 0 && rng.u8(..3) > 0 {
+                    let call = Call::on(wild_route(&mut rng));
+                    in_flight.push((state.on_send(&call, &rules, now), call));
+                    to_send -= 1;
+                } else if !in_flight.is_empty() {
+                    let (ticket, call) = in_flight.swap_remove(rng.usize(..in_flight.len()));
+                    match rng.u8(..10) {
+                        0 => state.on_no_answer(&ticket, rng.bool(), &rules, now),
+                        1 => drop(state.on_answer(
+                            &call,
+                            &ticket,
+                            &wild_answer(&mut rng),
+                            &rules,
+                            now,
+                        )),
+                        _ => drop(state.on_answer(
+                            &call,
+                            &ticket,
+                            &plausible_answer(&mut rng),
+                            &rules,
+                            now,
+                        )),
+                    }
+                }
+            }
+            assert_eq!(state.budget.in_flight(), 0, "with seed {seed}");
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::StatusCode;
 
 use super::{
-    Answer, AnswerKind, Call, History, Rules, State, Ticket, Time,
+    Answer, AnswerKind, Call, History, HoldCovers, Rules, State, Ticket, Time,
     hold::{self, Blame, Prospect},
     quota::Shortage,
 };
@@ -59,7 +59,7 @@ impl State {
         &mut self,
         refused: Refused<'_>,
         ticket: &Ticket,
-        shortage: Shortage,
+        shortage: &Shortage,
     ) -> Refusal {
         let Refused {
             call,
@@ -78,18 +78,10 @@ impl State {
             ..Refusal::default()
         };
         self.discovery.on_refusal(ticket, now);
-
-        if answer.kind == AnswerKind::BucketEmpty && shortage.explains_refusal() {
-            let length = refused.with_jitter(hold::length(stated, refusal.history.refusals, rules));
-            if !shortage.was_provoked {
-                self.budget.hold(shortage, now + length);
-            }
-            // The host itself is answering, so other buckets need not wait for another scout.
+        if matches!(answer.covers, HoldCovers::Bucket | HoldCovers::Call) {
+            // The host itself is answering, so other calls need not wait for another scout.
             self.hold.on_accepted(ticket);
-            return Refusal {
-                hold: Some(length),
-                ..refusal
-            };
+            return self.hold_part(refused, stated, shortage, refusal);
         }
 
         let is_explained = shortage.explains_refusal() || answer.kind == AnswerKind::Unavailable;
@@ -131,6 +123,34 @@ impl State {
         refusal
     }
 
+    /// A refusal that holds only its bucket, or only its call.
+    fn hold_part(
+        &mut self,
+        refused: Refused<'_>,
+        stated: Option<Duration>,
+        shortage: &Shortage,
+        refusal: Refusal,
+    ) -> Refusal {
+        let length = refused.with_jitter(hold::length(
+            stated,
+            refusal.history.refusals,
+            refused.rules,
+        ));
+        // If a guess provoked it, the quota's count makes the others wait, where a hold might fail them.
+        if refused.answer.covers == HoldCovers::Call || shortage.was_provoked {
+            return Refusal {
+                own_backoff: length,
+                ..refusal
+            };
+        }
+        self.budget
+            .hold(shortage, &refused.call.route, refused.now + length);
+        Refusal {
+            hold: Some(length),
+            ..refusal
+        }
+    }
+
     /// Only a refusal that nothing else explains is evidence of a rate or a cap that the host does not state.
     fn weigh_as_evidence(
         &mut self,
@@ -141,7 +161,7 @@ impl State {
         now: Time,
     ) {
         let (in_flight, is_scout) = (self.in_flight + 1, self.hold.is_scout(ticket));
-        let has_other_cause = is_explained || self.hold.refuses_only(ticket.endpoint);
+        let has_other_cause = is_explained || self.hold.refuses_only(ticket.route);
         match blame {
             Blame::NewBurst if rules.crawler => self
                 .discovery
@@ -166,10 +186,18 @@ impl State {
             .iter()
             .filter(|quota| quota.is_empty());
         let stated = refused.stated_wait(empty.filter_map(|quota| quota.reset_in).max());
-        Refusal {
-            hold: self.lengthen_hold(hold::length(stated, 1, refused.rules), refused),
+        let refusal = Refusal {
             history: self.with_refusal(refused.call.history),
             ..Refusal::default()
+        };
+        match refused.answer.covers {
+            HoldCovers::Bucket | HoldCovers::Call => {
+                self.hold_part(refused, stated, &Shortage::default(), refusal)
+            }
+            HoldCovers::Host | HoldCovers::Scope => Refusal {
+                hold: self.lengthen_hold(hold::length(stated, 1, refused.rules), refused),
+                ..refusal
+            },
         }
     }
 

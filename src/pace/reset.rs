@@ -17,14 +17,15 @@ pub(crate) struct Reset {
 }
 
 impl Reset {
-    /// `transit` is the longest that a call is taken to need until the server counts it.
+    /// The wait is cut to `window`. `transit` is the longest that a call is taken to need until the server counts it.
     pub(super) fn stated(
         quota: &Quota,
+        window: Option<Duration>,
         transit: Duration,
         seen: &Observation<'_>,
     ) -> Option<Reset> {
         let stated = quota.reset_in?;
-        let bound = quota.window.map_or(seen.context.rules.max_hold, |window| {
+        let bound = window.map_or(seen.context.rules.max_hold, |window| {
             window.min(seen.context.rules.max_hold)
         });
         let (wait, grain) = (stated.min(bound), grain(stated));

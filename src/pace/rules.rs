@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::headers::Unit;
+use crate::headers::{Id, Unit};
 
 /// How the credit of a stated quota is spread over the time until its reset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,12 +18,41 @@ pub enum Pacing {
     Burst,
 }
 
+/// Which calls a refusal holds back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HoldCovers {
+    /// Every call to the host.
+    #[default]
+    Host,
+    /// Only calls in the scope that was refused, where the policy splits the host into scopes.
+    Scope,
+    /// Only calls that draw on the quotas which the refusal states. If it states none, only calls on its route.
+    Bucket,
+    /// No other call. The refused one backs off alone.
+    Call,
+}
+
 /// At most `count` of `unit` in any span of `per`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct WrittenLimit {
     pub unit: Unit,
     pub count: u64,
     pub per: Duration,
+    /// With `per`, the name of its account. For a limit on all calls it is the unit's id.
+    pub id: Id,
+}
+
+impl WrittenLimit {
+    /// A limit on all calls.
+    pub fn new(unit: Unit, count: u64, per: Duration) -> WrittenLimit {
+        WrittenLimit {
+            unit,
+            count,
+            per,
+            id: unit.id(),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -37,12 +66,17 @@ pub(crate) struct Rules {
     /// The share of each quota that bulk calls do not spend.
     pub bulk_reserve: f64,
     pub max_pause: Duration,
+    /// The hold after a refusal that names no wait. It doubles with each refusal in a row, up to `max_backoff`.
+    pub first_backoff: Duration,
+    pub max_backoff: Duration,
     pub min_hold: Duration,
     pub max_hold: Duration,
     /// Every call sits out long holds, as bulk calls do.
     pub patient: bool,
     /// Probe for the pace instead of estimating it, and stay wary once refused.
     pub crawler: bool,
+    /// Learn quotas, a pace and a cap from answers. Without it, only holds and written limits keep calls back.
+    pub learns: bool,
 }
 
 impl Rules {
@@ -73,10 +107,13 @@ impl Default for Rules {
             headroom: 0.0,
             bulk_reserve: 0.3,
             max_pause: Duration::from_secs(5 * 60),
+            first_backoff: Duration::from_secs(1),
+            max_backoff: Duration::from_secs(60),
             min_hold: Duration::ZERO,
             max_hold: Duration::from_secs(24 * 60 * 60),
             patient: false,
             crawler: false,
+            learns: true,
         }
     }
 }

@@ -9,7 +9,7 @@ use super::{MAX_AMOUNT, Time};
 pub(crate) use super::{
     call::Mark,
     log::Entry,
-    quota::{Kind, Terms},
+    quota::{Counter, Draw, Kind, Terms},
     reset::Reset,
 };
 use crate::headers::Id;
@@ -45,6 +45,7 @@ pub(crate) struct Facts {
 pub(crate) struct Budget {
     pub quotas: Vec<Quota>,
     pub routes: Vec<Route>,
+    pub barriers: Vec<Barrier>,
     /// Routes are known to draw on different quotas.
     pub routes_differ: bool,
 }
@@ -118,21 +119,46 @@ pub(crate) struct Log {
     pub counted: Vec<Entry>,
 }
 
-/// The quotas that a route's answers state.
+/// The quotas that the answers on a route, or on a family of routes, state.
 #[derive(Clone, Debug)]
 pub(crate) struct Route {
     pub id: Id,
-    /// `None` until its scout is answered.
-    pub quotas: Option<Vec<Id>>,
-    /// Its bucket is named after it, and so is no guess for other routes.
-    pub is_special: bool,
-    pub scouts: Scouts,
+    pub draws: Vec<Draw>,
+    /// How many new routes of the family have turned out to draw on the same. Format 1 kept no such number, and
+    /// its routes are taken as fully confirmed.
+    pub confirmations: Option<u8>,
+    /// No answer has told yet, so the draws are those of its family.
+    pub is_assumed: bool,
+    /// Which quotas it draws on depends on the first id in the path.
+    pub varies_by_owner: bool,
 }
 
-/// Spending under one written limit.
+impl Route {
+    /// Format 1 of both stores has a route for each first segment of a path, or for each name that a policy gives.
+    pub fn of_format_1(id: Id, quotas: impl IntoIterator<Item = Id>) -> Route {
+        Route {
+            id,
+            draws: quotas.into_iter().map(Draw::shared).collect(),
+            confirmations: None,
+            is_assumed: false,
+            varies_by_owner: false,
+        }
+    }
+}
+
+/// A hold on one route, or the scouts that are out for one. `Barrier` in the `quota` module explains the fields.
+#[derive(Clone, Debug)]
+pub(crate) struct Barrier {
+    pub id: Id,
+    pub held_until: Time,
+    pub scouts: Scouts,
+    pub answers_needed: u8,
+}
+
+/// Spending under one written limit, or under one value of its key.
 #[derive(Clone, Debug)]
 pub(crate) struct Account {
-    pub unit: Id,
+    pub id: Id,
     pub per: Duration,
     pub log: Log,
 }

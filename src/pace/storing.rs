@@ -75,8 +75,8 @@ impl State {
     }
 
     /// Enters what a worker spent under written limits while it was on its own.
-    pub fn absorb(&mut self, alone: &State, since: Time, rules: &Rules, now: Time) {
-        self.written.absorb(&alone.written, since, rules, now);
+    pub fn absorb(&mut self, alone: &State, since: Time, now: Time) {
+        self.written.absorb(&alone.written, since, now);
     }
 
     /// Keeps what a worker knows and the store may not. `shift` is how far the clock has jumped since.

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use super::{Rules, State, Time, call::amount};
-use crate::headers::Unit;
+use crate::headers::{Bucket, Unit};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct QuotaView {
     pub unit: Unit,
+    pub bucket: Option<Bucket>,
     pub limit: Option<u64>,
     pub remaining: Option<u64>,
     pub credit: u64,
@@ -26,6 +27,7 @@ impl State {
             .enumerate()
             .map(move |(at, limit)| QuotaView {
                 unit: limit.unit,
+                bucket: None,
                 limit: Some(limit.count),
                 remaining: None,
                 credit: (amount(limit.count) - self.written.used(limit, now))

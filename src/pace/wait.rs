@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::{Time, guess::Trial};
-use crate::headers::Unit;
+use crate::headers::{Id, Unit};
 
 /// What a call waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,12 +34,48 @@ impl Reason {
     }
 }
 
-/// A set of the things that calls compete for: one bit for each quota, and one for the host itself.
-pub(crate) type Claims = u64;
+/// A set of the things that one call competes for. Its [`Wait`] gives a bit to each quota and written limit that the
+/// call draws on.
+pub(super) type Claims = u64;
 pub(super) const WHOLE_HOST: Claims = 1 << 63;
+/// For a wait that keeps no other call behind it.
+pub(super) const NO_CLAIM: Claims = 0;
+
+/// What the calls further ahead in a queue lack. A call that draws on any of it waits behind them.
+#[derive(Debug, Default)]
+pub(crate) struct Claimed {
+    host: Option<Grounds>,
+    parts: foldhash::HashMap<Id, Grounds>,
+}
+
+/// Why a call is taken to lack something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Grounds {
+    UntestedGuess,
+    /// Facts, or confirmed guesses.
+    Sure,
+}
+
+impl Claimed {
+    pub fn add(&mut self, wait: &Wait) {
+        self.host = self.host.max(wait.grounds(WHOLE_HOST));
+        for (position, part) in wait.draws.iter().enumerate() {
+            if let Some(grounds) = wait.grounds(1 << position) {
+                let known = self.parts.entry(*part).or_insert(grounds);
+                *known = grounds.max(*known);
+            }
+        }
+    }
+
+    /// The best grounds on which a call ahead lacks something that this one draws on.
+    pub fn against(&self, wait: &Wait) -> Option<Grounds> {
+        let parts = wait.draws.iter().map(|part| self.parts.get(part).copied());
+        parts.fold(self.host, Option::max)
+    }
+}
 
 /// When a call may go. Each rule pushes it later.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Wait {
     now: Time,
     /// When to ask again. An answer may end the wait sooner.
@@ -47,12 +85,12 @@ pub(crate) struct Wait {
     /// When only untested guesses are left to keep it waiting.
     bound_until: Time,
     pub reason: Reason,
-    /// What the call would draw on.
-    pub draws: Claims,
+    /// The quotas and written limits that the call would draw on.
+    draws: SmallVec<[Id; 4]>,
     /// What it lacks. Later calls that draw on any of it wait behind this one.
-    pub lacks: Claims,
+    lacks: Claims,
     /// The part of that which it lacks by facts and confirmed guesses.
-    pub surely_lacks: Claims,
+    surely_lacks: Claims,
 }
 
 impl Wait {
@@ -62,11 +100,36 @@ impl Wait {
             until: now,
             at_least: now,
             reason: Reason::Queue,
-            draws: WHOLE_HOST,
+            draws: SmallVec::new(),
             bound_until: now,
             lacks: 0,
             surely_lacks: 0,
         }
+    }
+
+    /// The call draws on this quota or account. Returns the claim that stands for it.
+    pub(super) fn draw_on(&mut self, part: Id) -> Claims {
+        // A call draws on at most 32 quotas and 16 written limits, so the bits do not run out.
+        self.draws.push(part);
+        1 << (self.draws.len() - 1)
+    }
+
+    fn grounds(&self, claim: Claims) -> Option<Grounds> {
+        match (self.surely_lacks & claim, self.lacks & claim) {
+            (0, 0) => None,
+            (0, _) => Some(Grounds::UntestedGuess),
+            _ => Some(Grounds::Sure),
+        }
+    }
+
+    /// Takes over `guessed`, which is this wait with more added, but treats what was added as an untested guess.
+    pub(super) fn adopt_as_untested(&mut self, guessed: Wait) {
+        *self = Wait {
+            at_least: self.at_least,
+            bound_until: self.bound_until,
+            surely_lacks: self.surely_lacks,
+            ..guessed
+        };
     }
 
     pub fn is_over(&self) -> bool {
@@ -132,6 +195,10 @@ pub(crate) enum Denial {
     },
     GaveUp {
         next_scout: Option<Duration>,
+    },
+    /// This many keys have spending that still counts under written limits.
+    TooManyKeys {
+        limit: usize,
     },
     NeverFits {
         unit: Unit,

@@ -1,39 +1,81 @@
 //! Limits that the user wrote down.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
+
+use smallvec::SmallVec;
 
 use super::{
-    Call, Denial, Reason, Rules, Ticket, Time, Wait, WrittenLimit,
-    call::{AverageCost, amount},
+    Call, Costs, Denial, Reason, Rules, Ticket, Time, Wait, WrittenLimit,
+    call::{AverageCost, amount, cost_in},
     log::{Log, Span},
     snapshot,
-    wait::WHOLE_HOST,
 };
 use crate::headers::{Id, Unit};
 
 /// The longest that a call is assumed to take to reach the server.
 const MAX_TRANSIT: Duration = Duration::from_secs(5);
+/// Past this many accounts with spending that still counts, a call that needs a new one fails.
+const MAX_ACCOUNTS: usize = 1 << 18;
+/// Empty accounts are looked for once there are this many, and then each time that their number has doubled.
+const FIRST_SWEEP: usize = 64;
 
-/// What has been spent under each of the policy's limits.
+/// What has been spent under the policy's limits. A limit has one *account*, or one for each value of its key.
+///
+/// Accounts go by id and span, not position, so workers whose policies differ can share them.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Written(Vec<Account>);
-
-/// Accounts go by unit and span, not position, so workers whose policies differ can share them.
-#[derive(Clone, Debug)]
-struct Account {
-    unit: Id,
-    per: Duration,
-    log: Log,
-    average: AverageCost,
+pub(super) struct Written {
+    accounts: BTreeMap<(Id, Duration), Log>,
+    /// The guess at the cost of calls that state none, for each limit.
+    averages: Vec<AverageCost>,
+    sweep_at: usize,
+    /// No sweep comes before this.
+    next_sweep: Time,
 }
 
-impl Account {
-    fn is_for(&self, limit: &WrittenLimit) -> bool {
-        self.unit == limit.unit.id() && self.per == limit.per
+/// What one attempt was charged under one limit.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Spent {
+    /// The limit's position in the rules.
+    limit: usize,
+    account: Id,
+    cost: i64,
+}
+
+/// What an answered attempt is entered with, so that its cost can be corrected later.
+#[derive(Clone, Debug)]
+pub(crate) struct Bill {
+    generation: u32,
+    departed: Time,
+    answered: Time,
+    spent: SmallVec<[Spent; 2]>,
+}
+
+impl Ticket {
+    /// `None` if it was charged as one plain request, or not at all, which leaves nothing to correct.
+    pub fn bill(&self, call: &Call, rules: &Rules, answered: Time) -> Option<Bill> {
+        let is_estimate = |spent: &Spent| {
+            let unit = rules.limits[spent.limit].unit;
+            unit != Unit::REQUESTS || call.stated_cost(unit.id()).is_some()
+        };
+        self.written.iter().any(is_estimate).then(|| Bill {
+            generation: self.generation,
+            departed: self.departed,
+            answered,
+            spent: self.written.clone(),
+        })
+    }
+}
+
+impl Bill {
+    pub(super) fn generation(&self) -> u32 {
+        self.generation
     }
 
-    fn span(&self) -> Span {
-        span(self.per)
+    /// Records a correction that has been made.
+    pub fn correct(&mut self, costs: &Costs, rules: &Rules) {
+        for spent in &mut self.spent {
+            spent.cost = cost_in(costs, rules.limits[spent.limit].unit.id()).unwrap_or(spent.cost);
+        }
     }
 }
 
@@ -44,16 +86,6 @@ fn span(per: Duration) -> Span {
     }
 }
 
-/// A request counts as one unless it says otherwise. In another unit it costs the average of those that do say.
-fn cost_of(call: &Call, limit: &WrittenLimit, average: AverageCost) -> i64 {
-    let guess = if limit.unit == Unit::REQUESTS {
-        1
-    } else {
-        average.get(amount(limit.count))
-    };
-    call.stated_cost(limit.unit.id()).unwrap_or(guess)
-}
-
 impl snapshot::Account {
     /// When each part of what still counts stops counting, in order.
     pub fn expiries(&self, now: Time) -> Vec<(Time, i64)> {
@@ -62,7 +94,7 @@ impl snapshot::Account {
 
     /// The reverse of [`expiries`](Self::expiries). No part counts for longer than one spent `now` would.
     pub fn from_expiries(
-        unit: Id,
+        id: Id,
         per: Duration,
         expiries: impl Iterator<Item = (Time, i64)>,
         now: Time,
@@ -76,7 +108,7 @@ impl snapshot::Account {
             }
         };
         snapshot::Account {
-            unit,
+            id,
             per,
             log: snapshot::Log {
                 departed: Vec::new(),
@@ -87,29 +119,38 @@ impl snapshot::Account {
 }
 
 impl Written {
-    fn account(&self, limit: &WrittenLimit) -> Option<&Account> {
-        self.0.iter().find(|account| account.is_for(limit))
+    /// What a call would be charged. A request counts as one unless it says otherwise. In another unit it costs the
+    /// average of those that do say.
+    fn charges<'a>(&'a self, call: &'a Call, rules: &'a Rules) -> impl Iterator<Item = Spent> + 'a {
+        let limits = rules.limits.iter().zip(&call.accounts).enumerate();
+        limits.filter_map(|(position, (limit, account))| {
+            let guess = match self.averages.get(position) {
+                Some(average) if limit.unit != Unit::REQUESTS => average.get(amount(limit.count)),
+                _ => 1,
+            };
+            Some(Spent {
+                limit: position,
+                account: (*account)?,
+                cost: call.stated_cost(limit.unit.id()).unwrap_or(guess),
+            })
+        })
     }
 
-    fn open(&mut self, limit: &WrittenLimit) -> &mut Account {
-        let at = self
-            .0
-            .iter()
-            .position(|account| account.is_for(limit))
-            .unwrap_or_else(|| {
-                let (log, average) = Default::default();
-                self.0.push(Account {
-                    unit: limit.unit.id(),
-                    per: limit.per,
-                    log,
-                    average,
-                });
-                self.0.len() - 1
-            });
-        &mut self.0[at]
+    fn open(&mut self, spent: &Spent, rules: &Rules) -> (&mut Log, Span) {
+        let per = rules.limits[spent.limit].per;
+        (
+            self.accounts.entry((spent.account, per)).or_default(),
+            span(per),
+        )
     }
 
-    /// `share` is the number of workers that each keep this account on their own.
+    /// Stands for the accounts that a call needs. Calls that need different ones do not wait for each other.
+    pub fn group(&self, call: &Call, rules: &Rules) -> Id {
+        let needed = self.charges(call, rules).filter(|spent| spent.cost > 0);
+        needed.fold(Id::EMPTY, |group, spent| group.and_id(spent.account))
+    }
+
+    /// `share` is the number of workers that each keep these accounts on their own.
     pub fn check(
         &self,
         call: &Call,
@@ -118,10 +159,14 @@ impl Written {
         now: Time,
         wait: &mut Wait,
     ) -> Result<(), Denial> {
-        for limit in &rules.limits {
-            let (account, count) = (self.account(limit), amount(limit.count));
-            let average = account.map(|account| account.average).unwrap_or_default();
-            let cost = cost_of(call, limit, average);
+        for Spent {
+            limit: position,
+            account,
+            cost,
+        } in self.charges(call, rules).filter(|spent| spent.cost > 0)
+        {
+            let limit = &rules.limits[position];
+            let (count, span) = (amount(limit.count), span(limit.per));
             if cost > count {
                 return Err(Denial::NeverFits {
                     unit: limit.unit,
@@ -129,117 +174,157 @@ impl Written {
                     limit: limit.count,
                 });
             }
-            let Some(account) = account else { continue };
+            let claim = wait.draw_on(account.and_number(position as u64));
+            let Some(log) = self.accounts.get(&(account, limit.per)) else {
+                if self.accounts.len() >= MAX_ACCOUNTS && now < self.next_sweep {
+                    return Err(Denial::TooManyKeys {
+                        limit: MAX_ACCOUNTS,
+                    });
+                }
+                continue;
+            };
             let allowed = (count - rules.reserve(count, call.bulk)) / i64::from(share) - cost;
-            let until = account.log.falls_to(allowed.max(0), now, account.span());
-            wait.soft(until, Reason::WrittenLimit, WHOLE_HOST);
-            let sooner = if account.log.awaits_answers() {
-                account.span().transit
+            let until = log.falls_to(allowed.max(0), now, span);
+            wait.soft(until, Reason::WrittenLimit, claim);
+            let sooner = if log.awaits_answers() {
+                span.transit
             } else {
                 Duration::ZERO
             };
-            wait.firm(until - sooner, Reason::WrittenLimit, WHOLE_HOST);
+            wait.firm(until - sooner, Reason::WrittenLimit, claim);
         }
         Ok(())
     }
 
     pub fn on_send(&mut self, call: &Call, ticket: &mut Ticket, rules: &Rules) {
-        for limit in &rules.limits {
-            let account = self.open(limit);
-            let cost = cost_of(call, limit, account.average);
-            if call.stated_cost(account.unit).is_some() {
-                account.average.record_stated(cost);
-            }
-            account.log.on_send(cost, ticket.departed, account.span());
-            ticket.written.push(cost);
+        if rules.limits.is_empty() {
+            return;
         }
+        if self.accounts.len() >= self.sweep_at.max(FIRST_SWEEP)
+            && ticket.admitted >= self.next_sweep
+        {
+            self.sweep(ticket.admitted);
+        }
+        ticket.written.extend(self.charges(call, rules));
+        self.averages
+            .resize(rules.limits.len(), AverageCost::default());
+        for spent in &ticket.written {
+            if call
+                .stated_cost(rules.limits[spent.limit].unit.id())
+                .is_some()
+            {
+                self.averages[spent.limit].record_stated(spent.cost);
+            }
+            let (log, span) = self.open(spent, rules);
+            log.on_send(spent.cost, ticket.departed, span);
+        }
+    }
+
+    /// Drops the accounts whose spending no longer counts.
+    fn sweep(&mut self, now: Time) {
+        self.accounts
+            .retain(|(_, per), log| log.used(now, span(*per)) > 0);
+        self.sweep_at = (self.accounts.len() * 2).min(MAX_ACCOUNTS);
+        // A table that is nearly full would otherwise be swept for each new key.
+        let is_crowded = self.sweep_at == MAX_ACCOUNTS;
+        self.next_sweep = now + Duration::from_secs(is_crowded.into());
     }
 
     /// Moves a ticket's spending to `now`. Returns whether every limit still holds.
     pub fn on_late_departure(&mut self, ticket: &Ticket, rules: &Rules, now: Time) -> bool {
         let mut fits = true;
-        for (limit, &cost) in rules.limits.iter().zip(&ticket.written) {
-            let account = self.open(limit);
-            account.log.on_refund(cost, ticket.departed);
-            fits &= account
-                .log
-                .falls_to(amount(limit.count) - cost, now, account.span())
-                <= now;
-            account.log.on_send(cost, now, account.span());
+        for spent in ticket.written.iter().filter(|spent| spent.cost > 0) {
+            let (log, span) = self.open(spent, rules);
+            log.on_refund(spent.cost, ticket.departed);
+            fits &= log.falls_to(
+                amount(rules.limits[spent.limit].count) - spent.cost,
+                now,
+                span,
+            ) <= now;
+            log.on_send(spent.cost, now, span);
         }
         fits
     }
 
     pub fn on_refund(&mut self, ticket: &Ticket, rules: &Rules) {
-        for (limit, &cost) in rules.limits.iter().zip(&ticket.written) {
-            self.open(limit).log.on_refund(cost, ticket.departed);
+        for spent in &ticket.written {
+            self.open(spent, rules)
+                .0
+                .on_refund(spent.cost, ticket.departed);
         }
     }
 
     pub fn on_answer(&mut self, ticket: &Ticket, rules: &Rules, now: Time) {
-        for (limit, &cost) in rules.limits.iter().zip(&ticket.written) {
-            let account = self.open(limit);
-            account
-                .log
-                .on_answer(cost, cost, ticket.departed, now, account.span());
+        for spent in &ticket.written {
+            let (log, span) = self.open(spent, rules);
+            log.on_answer(spent.cost, spent.cost, ticket.departed, now, span);
         }
     }
 
+    /// An answered call turns out to have cost this. What it cost beyond its charge counts from now.
+    pub fn correct(&mut self, bill: &Bill, costs: &Costs, rules: &Rules, now: Time) {
+        for spent in &bill.spent {
+            let Some(real) = cost_in(costs, rules.limits[spent.limit].unit.id()) else {
+                continue;
+            };
+            if let Some(average) = self.averages.get_mut(spent.limit) {
+                average.record_inferred(real as f64);
+            }
+            let (log, span) = self.open(spent, rules);
+            if real > spent.cost {
+                log.enter(real - spent.cost, now, span);
+            } else {
+                log.give_back(spent.cost - real, bill.departed, bill.answered, span);
+            }
+        }
+    }
+
+    /// What still counts in the account of a limit that has no key.
     pub fn used(&self, limit: &WrittenLimit, now: Time) -> i64 {
-        self.account(limit)
-            .map_or(0, |account| account.log.used(now, account.span()))
+        let log = self.accounts.get(&(limit.id, limit.per));
+        log.map_or(0, |log| log.used(now, span(limit.per)))
     }
 
     /// When the last spending stops counting.
     pub fn matters_until(&self, now: Time) -> Time {
-        self.0
+        let ends = self
+            .accounts
             .iter()
-            .map(|account| account.log.falls_to(0, now, account.span()))
-            .max()
-            .unwrap_or(now)
+            .map(|((_, per), log)| log.falls_to(0, now, span(*per)));
+        ends.max().unwrap_or(now)
     }
 
     pub fn snapshot(&self) -> Vec<snapshot::Account> {
-        let save = |account: &Account| snapshot::Account {
-            unit: account.unit,
-            per: account.per,
-            log: account.log.snapshot(),
-        };
-        self.0.iter().map(save).collect()
+        let accounts = self.accounts.iter();
+        accounts
+            .map(|(&(id, per), log)| snapshot::Account {
+                id,
+                per,
+                log: log.snapshot(),
+            })
+            .collect()
     }
 
     /// This worker's own guesses at costs are kept.
     pub fn restore(&mut self, saved: &[snapshot::Account]) {
-        let restore = |saved: &snapshot::Account| {
-            let own = self
-                .0
-                .iter()
-                .find(|own| (own.unit, own.per) == (saved.unit, saved.per));
-            let average = own.map(|own| own.average).unwrap_or_default();
-            Account {
-                unit: saved.unit,
-                per: saved.per,
-                log: Log::restored(&saved.log),
-                average,
-            }
-        };
-        self.0 = saved.iter().map(restore).collect();
+        let saved = saved.iter().take(MAX_ACCOUNTS);
+        self.accounts = saved
+            .map(|saved| ((saved.id, saved.per), Log::restored(&saved.log)))
+            .collect();
     }
 
     pub fn divide(&mut self, parts: u32) {
-        self.0
-            .iter_mut()
-            .for_each(|account| account.log.divide(parts));
+        self.accounts.values_mut().for_each(|log| log.divide(parts));
     }
 
     /// Enters what a worker spent on its own since `since`.
-    pub fn absorb(&mut self, alone: &Written, since: Time, rules: &Rules, now: Time) {
-        for limit in &rules.limits {
-            let spent = alone
-                .account(limit)
-                .map_or(0, |own| own.log.counted_since(since.max(now - own.per)));
-            let account = self.open(limit);
-            account.log.enter(spent, now, account.span());
+    pub fn absorb(&mut self, alone: &Written, since: Time, now: Time) {
+        for (&(id, per), own) in &alone.accounts {
+            let spent = own.counted_since(since.max(now - per));
+            self.accounts
+                .entry((id, per))
+                .or_default()
+                .enter(spent, now, span(per));
         }
     }
 }

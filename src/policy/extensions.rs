@@ -23,7 +23,7 @@ pub enum Priority {
 
 /// A request extension that says what the call draws from quotas of each unit.
 ///
-/// A unit that is not named is charged what earlier calls to the same endpoint cost.
+/// A unit that is not named is charged what earlier calls on the same route cost.
 ///
 /// ```
 /// use tower_pace::Cost;

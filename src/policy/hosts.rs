@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use super::Policy;
+use super::{Limit, Policy};
 use crate::{ConfigError, pace::MAX_AMOUNT, policy::host_name};
 
 const MAX_LIMITS: usize = 16;
@@ -12,34 +12,78 @@ const MAX_SPAN: Duration = Duration::from_secs(366 * 86_400);
 pub(crate) struct Policies {
     default: Arc<Policy>,
     /// By host, or by the suffix of a wildcard with its leading dot.
-    named: HashMap<String, Arc<Policy>>,
+    named: HashMap<String, Entry>,
+    has_groups: bool,
+}
+
+#[derive(Debug)]
+struct Entry {
+    policy: Arc<Policy>,
+    /// The name under which the host's calls are counted, if it is in a group.
+    group: Option<String>,
+}
+
+/// The policy of a host or group, with its names as the user typed them.
+#[derive(Debug)]
+pub(crate) struct Named {
+    pub name: String,
+    /// `None` unless it is a group.
+    pub members: Option<Vec<String>>,
+    pub policy: Policy,
 }
 
 impl Policies {
-    pub fn new(default: Policy, named: Vec<(String, Policy)>) -> Result<Policies, ConfigError> {
-        let checked = |policy: Policy, of: &str| match fault(&policy) {
-            Some(fault) => Err(ConfigError::new(format!("in the policy for {of}: {fault}"))),
-            None => Ok(Arc::new(policy)),
-        };
+    pub fn new(default: Policy, named: Vec<Named>) -> Result<Policies, ConfigError> {
         let mut policies = Policies {
-            default: checked(default, "all hosts")?,
+            default: finish(default, "all hosts")?,
             named: HashMap::new(),
+            has_groups: named.iter().any(|named| named.members.is_some()),
         };
-        for (typed, policy) in named {
-            let pattern = pattern(&typed)?;
-            let policy = checked(policy, &pattern)?;
-            policies
-                .named
-                .insert(pattern.trim_start_matches('*').to_owned(), policy);
+        for Named {
+            name,
+            members,
+            policy,
+        } in named
+        {
+            let name = pattern(&name)?;
+            let (policy, group) = (
+                finish(policy, &name)?,
+                members.as_ref().map(|_| name.clone()),
+            );
+            if group.is_some() && name.contains('*') {
+                return Err(ConfigError::new(format!(
+                    "cannot name a group {name:?}: give it a plain name, and list the wildcard among its hosts"
+                )));
+            }
+            for typed in members.iter().flatten().chain([&name]) {
+                policies.add(
+                    &pattern(typed)?,
+                    Entry {
+                        policy: policy.clone(),
+                        group: group.clone(),
+                    },
+                )?;
+            }
         }
         Ok(policies)
     }
 
-    /// The host's own policy, else that of the longest wildcard, else the default.
-    pub fn of(&self, host: &str) -> &Arc<Policy> {
-        if self.named.is_empty() {
-            return &self.default;
+    /// A later policy for a host replaces an earlier one, but a host that is in a group has no other.
+    fn add(&mut self, pattern: &str, entry: Entry) -> Result<(), ConfigError> {
+        let group = entry.group.clone();
+        match self
+            .named
+            .insert(pattern.trim_start_matches('*').to_owned(), entry)
+        {
+            Some(earlier) if earlier.group != group => Err(ConfigError::new(format!(
+                "{pattern} is in a group, so it cannot also be in another or have a policy of its own"
+            ))),
+            _ => Ok(()),
         }
+    }
+
+    /// The host's own entry, else that of the longest wildcard.
+    fn entry(&self, host: &str) -> Option<&Entry> {
         let wildcards = host.match_indices('.').flat_map(|(dot, _)| {
             let suffix = &host[dot..];
             [
@@ -52,8 +96,53 @@ impl Policies {
         std::iter::once(host)
             .chain(wildcards.flatten())
             .find_map(|key| self.named.get(key))
-            .unwrap_or(&self.default)
     }
+
+    pub fn of(&self, host: &str) -> &Arc<Policy> {
+        self.entry(host)
+            .map_or(&self.default, |entry| &entry.policy)
+    }
+
+    /// The name of the host's group, or else its own.
+    pub fn group_of<'a>(&'a self, host: &'a str) -> &'a str {
+        let entry = self.has_groups.then(|| self.entry(host)).flatten();
+        entry
+            .and_then(|entry| entry.group.as_deref())
+            .unwrap_or(host)
+    }
+}
+
+/// Checks a policy, and works out what follows from its settings. `of` names it in an error.
+fn finish(mut policy: Policy, of: &str) -> Result<Arc<Policy>, ConfigError> {
+    if let Some(fault) = fault(&policy) {
+        return Err(ConfigError::new(format!("in the policy for {of}: {fault}")));
+    }
+    let mut limits = std::mem::take(&mut policy.limits);
+    if policy.scope.is_some() {
+        let mut common = policy.clone();
+        common.rules.learns = false;
+        common.rules.max_concurrency = None;
+        common.rules.min_gap = Duration::ZERO;
+        let across = limits
+            .extract_if(.., |limit| limit.is_across_scopes)
+            .collect();
+        policy.common = Some(with_limits(common, across));
+    }
+    Ok(with_limits(policy, limits))
+}
+
+fn with_limits(policy: Policy, limits: Vec<Limit>) -> Arc<Policy> {
+    // Here it no longer matters whether a limit goes across scopes, so two may turn out to be one.
+    let plain = limits.into_iter().map(|mut limit| {
+        limit.is_across_scopes = false;
+        limit
+    });
+    let mut policy = plain.fold(policy, Policy::written);
+    let limits = &policy.limits;
+    policy.rules.limits = (0..limits.len())
+        .map(|at| limits[at].terms(&limits[..at]))
+        .collect();
+    Arc::new(policy)
 }
 
 /// A host or wildcard in its one spelling. Errors show only that much, since a URL may hold secrets.
@@ -92,7 +181,7 @@ pub(crate) fn pattern(typed: &str) -> Result<String, ConfigError> {
 
 fn fault(policy: &Policy) -> Option<&'static str> {
     let rules = &policy.rules;
-    let limits = || rules.limits.iter();
+    let limits = || policy.limits.iter();
     let faults = [
         (
             policy.max_attempts == Some(0),
@@ -110,6 +199,14 @@ fn fault(policy: &Policy) -> Option<&'static str> {
             !(0.0..1.0).contains(&rules.bulk_reserve),
             "bulk_reserve is a share, from 0.0 to below 1.0",
         ),
+        (
+            rules.first_backoff.is_zero() || rules.first_backoff > rules.max_backoff,
+            "the first backoff must be above zero, and at most the longest",
+        ),
+        (
+            rules.max_backoff > MAX_SPAN,
+            "the longest backoff must be at most a year",
+        ),
         (rules.max_hold.is_zero(), "max_hold must be above zero"),
         (
             rules.min_hold > rules.max_hold,
@@ -117,7 +214,7 @@ fn fault(policy: &Policy) -> Option<&'static str> {
         ),
         (rules.min_gap > MAX_SPAN, "min_gap must be at most a year"),
         (
-            rules.limits.len() > MAX_LIMITS,
+            policy.limits.len() > MAX_LIMITS,
             "at most 16 limits can be written",
         ),
         (

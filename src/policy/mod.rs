@@ -4,6 +4,7 @@ mod extensions;
 pub(crate) mod host_name;
 mod hosts;
 mod limit;
+mod report;
 mod scope;
 mod view;
 
@@ -14,15 +15,15 @@ pub(crate) use self::view::bytes_of;
 pub use self::{
     extensions::{Cost, MaxWait, Priority, Verdict},
     limit::Limit,
-    scope::HoldCovers,
+    report::Report,
     view::{RequestView, ResponseView},
 };
 pub(crate) use self::{
-    hosts::{Policies, pattern},
+    hosts::{Named, Policies, pattern},
     scope::Scope,
     view::Target,
 };
-use crate::{Pacing, headers::Id, pace::Rules};
+use crate::{HoldCovers, Pacing, headers::Id, pace::Rules};
 
 type OfRequest<T> = Option<Arc<dyn Fn(&RequestView<'_>) -> Option<T> + Send + Sync>>;
 type OfResponse<T> = Option<Arc<dyn Fn(&ResponseView<'_>) -> Option<T> + Send + Sync>>;
@@ -42,8 +43,10 @@ type OfResponse<T> = Option<Arc<dyn Fn(&ResponseView<'_>) -> Option<T> + Send + 
 #[must_use]
 pub struct Policy {
     pub(crate) rules: Rules,
-    /// The source of each written limit.
-    pub(crate) sources: Vec<Option<Arc<str>>>,
+    /// The written limits. The builder enters their terms in `rules`, in the same order.
+    pub(crate) limits: Vec<Limit>,
+    /// The policy of what all scopes share, which the builder makes if there are scopes.
+    pub(crate) common: Option<Arc<Policy>>,
     pub(crate) max_attempts: Option<u32>,
     pub(crate) max_wait: Option<Duration>,
     pub(crate) max_queued: usize,
@@ -52,7 +55,10 @@ pub struct Policy {
     pub(crate) require_store: bool,
     pub(crate) scope: OfRequest<Scope>,
     pub(crate) route: OfRequest<Id>,
+    pub(crate) owner: OfRequest<Id>,
+    pub(crate) covers: OfRequest<HoldCovers>,
     pub(crate) cost: OfRequest<Cost>,
+    pub(crate) report: OfResponse<Report>,
     pub(crate) classify: OfResponse<Verdict>,
 }
 
@@ -61,7 +67,8 @@ impl Policy {
     pub fn new() -> Policy {
         Policy {
             rules: Rules::default(),
-            sources: Vec::new(),
+            limits: Vec::new(),
+            common: None,
             max_attempts: None,
             max_wait: None,
             max_queued: 1_000_000,
@@ -70,7 +77,10 @@ impl Policy {
             require_store: false,
             scope: None,
             route: None,
+            owner: None,
+            covers: None,
             cost: None,
+            report: None,
             classify: None,
         }
     }
@@ -99,21 +109,13 @@ impl Policy {
         self.written(Limit::new(count, per))
     }
 
-    /// As [`limit`](Policy::limit), for a limit with a unit or a source.
+    /// As [`limit`](Policy::limit), for a limit in another unit, for some calls only, for each value of a key, or
+    /// across scopes.
     pub fn written(mut self, limit: Limit) -> Policy {
-        let Limit { terms, source } = limit;
-        match self
-            .rules
-            .limits
-            .iter()
-            .position(|known| (known.unit, known.per) == (terms.unit, terms.per))
-        {
-            Some(at) if self.rules.limits[at].count <= terms.count => {}
-            Some(at) => (self.rules.limits[at], self.sources[at]) = (terms, source),
-            None => {
-                self.rules.limits.push(terms);
-                self.sources.push(source);
-            }
+        match self.limits.iter_mut().find(|known| known.counts_as(&limit)) {
+            Some(known) if known.count <= limit.count => {}
+            Some(known) => *known = limit,
+            None => self.limits.push(limit),
         }
         self
     }
@@ -180,6 +182,14 @@ impl Policy {
         self
     }
 
+    /// The hold after a refusal that names no wait. It is `first`, and doubles with each refusal in a row up to
+    /// `max`. From the second, it is also the least that a `Retry-After` holds. The defaults are 1 s and 60 s.
+    pub fn backoff(mut self, first: Duration, max: Duration) -> Policy {
+        self.rules.first_backoff = first;
+        self.rules.max_backoff = max;
+        self
+    }
+
     /// Holds for at least this long after any refusal.
     pub fn min_hold(mut self, hold: Duration) -> Policy {
         self.rules.min_hold = hold;
@@ -231,18 +241,60 @@ impl Policy {
         self
     }
 
-    /// Which calls a refusal in one scope holds. The default is [`HoldCovers::Host`].
+    /// Which calls a refusal holds. The default is [`HoldCovers::Host`].
+    ///
+    /// [`hold_covers_by`](Policy::hold_covers_by) overrules this for some requests, and a
+    /// [`Report`] overrules both for one refusal.
     pub fn hold_covers(mut self, covers: HoldCovers) -> Policy {
         self.hold_covers = covers;
         self
     }
 
-    /// Names the route of a request; calls on one route draw on the same quotas. `None`, like the default,
-    /// means the first path segment.
+    /// Says which calls a refusal of this request holds. `None` leaves it to [`hold_covers`](Policy::hold_covers).
     ///
     /// ```
-    /// // `/v1/search/...` and `/v1/items/...` are different routes.
-    /// let policy = tower_pace::Policy::new().route_by(|request| request.path().split('/').nth(2).map(String::from));
+    /// use tower_pace::{HoldCovers, Policy};
+    ///
+    /// // A 429 to an export means that one is already running, which is nothing to other calls.
+    /// let policy = Policy::new().hold_covers_by(|request| request.path().ends_with("/export").then_some(HoldCovers::Call));
+    /// ```
+    pub fn hold_covers_by(
+        mut self,
+        covers: impl Fn(&RequestView<'_>) -> Option<HoldCovers> + Send + Sync + 'static,
+    ) -> Policy {
+        self.covers = Some(Arc::new(covers));
+        self
+    }
+
+    /// Says that the server counts each quota that it states apart for each value of `key`, on whatever route.
+    /// Only a hash of the key is kept.
+    ///
+    /// Without this, or where the key is `None`, counts are kept apart once they contradict each other.
+    ///
+    /// ```
+    /// // `/boards/{id}/cards` and `/boards/{id}/labels` take from that board's count.
+    /// let policy = tower_pace::Policy::new().count_by(|request| {
+    ///     request.path().strip_prefix("/boards/")?.split('/').next().map(String::from)
+    /// });
+    /// ```
+    pub fn count_by<K: AsRef<[u8]>>(
+        mut self,
+        key: impl Fn(&RequestView<'_>) -> Option<K> + Send + Sync + 'static,
+    ) -> Policy {
+        self.owner = Some(Arc::new(move |request| {
+            Some(Id::exactly(key(request)?.as_ref()))
+        }));
+        self
+    }
+
+    /// Names the route of a request. Calls on one route draw on the same quotas and cost the same. `None`, like the
+    /// default, means the method and the path with its ids taken out. Only a hash of the name is kept.
+    ///
+    /// ```
+    /// // All calls go to one path, and a header says what they do.
+    /// let policy = tower_pace::Policy::new().route_by(|request| {
+    ///     request.headers().get("x-operation")?.to_str().ok().map(String::from)
+    /// });
     /// ```
     pub fn route_by<K: AsRef<str>>(
         mut self,
@@ -274,8 +326,8 @@ impl Policy {
     /// ```
     /// use tower_pace::{Policy, Verdict};
     ///
-    /// let grpc = Policy::new().classify(|response| {
-    ///     (response.headers().get("grpc-status")? == "8").then_some(Verdict::Refused)
+    /// let policy = Policy::new().classify(|response| {
+    ///     (response.headers().get("x-error")? == "throttled").then_some(Verdict::Refused)
     /// });
     /// ```
     pub fn classify(
@@ -283,6 +335,18 @@ impl Policy {
         classify: impl Fn(&ResponseView<'_>) -> Option<Verdict> + Send + Sync + 'static,
     ) -> Policy {
         self.classify = Some(Arc::new(classify));
+        self
+    }
+
+    /// Reads what a response's head says in a format of its own. See [`Report`] for an example.
+    ///
+    /// A verdict from [`classify`](Policy::classify) comes before this report's, and this report before one in the
+    /// response's extensions.
+    pub fn report_by(
+        mut self,
+        report: impl Fn(&ResponseView<'_>) -> Option<Report> + Send + Sync + 'static,
+    ) -> Policy {
+        self.report = Some(Arc::new(report));
         self
     }
 }
@@ -297,6 +361,7 @@ impl fmt::Debug for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Policy")
             .field("rules", &self.rules)
+            .field("limits", &self.limits)
             .field("max_attempts", &self.max_attempts)
             .field("max_wait", &self.max_wait)
             .field("max_queued", &self.max_queued)

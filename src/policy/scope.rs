@@ -13,22 +13,14 @@ const CREDENTIALS: [&str; 7] = [
     "x-goog-api-key",
 ];
 
-/// Which calls a refusal holds when a policy splits a host into scopes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum HoldCovers {
-    /// Every call to the host.
-    #[default]
-    Host,
-    /// Only calls in the scope that was refused.
-    Scope,
-}
-
 /// The first half of a SHA-256, which is all that is kept of what names a scope.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Scope(pub u128);
 
 impl Scope {
+    /// Stands for what all scopes of a host share. No hash comes to this.
+    pub const COMMON: Scope = Scope(0);
+
     pub fn of<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Option<Scope> {
         let mut hash = None;
         for part in parts {

@@ -1,25 +1,158 @@
 //! GitHub.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use crate::{Policy, Verdict, body::ErrorBodyLayer};
+use http::{Method, StatusCode};
+
+use crate::{
+    Cost, HoldCovers, Limit, Policy, Report, RequestView, ResponseView, Verdict,
+    body::ErrorBodyLayer, headers,
+};
+
+const MINUTE: Duration = Duration::from_secs(60);
+const DOCS: &str =
+    "https://docs.github.com/en/rest/using-the-rest-api/rate-limits-for-the-rest-api";
+/// A GraphQL refusal has no data, so it is far shorter than this.
+const MAX_REFUSAL_BYTES: usize = 4 * 1024;
 
 impl Policy {
-    /// GitHub's secondary limits: 100 calls at once, and a hold of a minute at least.
+    /// For GitHub and GitHub Enterprise Server, by
+    /// [its rules](https://docs.github.com/en/rest/using-the-rest-api/rate-limits-for-the-rest-api). Put
+    /// [`ErrorBodyLayer::github`] beneath the layer as well.
+    ///
+    /// An empty quota stops only its own resource, until its reset. Any other refusal holds the host for a minute
+    /// at least, and then for twice as long each time. The secondary limits are written in: 100 calls at once; 900
+    /// points a minute for an endpoint and 2,000 for GraphQL, where a write is 5; and 80 new contents a minute and 500
+    /// an hour.
     pub fn github() -> Policy {
+        let points = |count| {
+            Limit::new(count, MINUTE)
+                .unit("secondary-points")
+                .source(DOCS)
+        };
+        let contents = |count, per| Limit::new(count, per).only(creates_content).source(DOCS);
         Policy::new()
+            .route_by(own_resource)
+            .cost_by(|request| {
+                Some(Cost::new(
+                    "secondary-points",
+                    if is_write(request) { 5 } else { 1 },
+                ))
+            })
+            .written(points(900).per_key(rest_endpoint))
+            .written(points(2_000).only(is_graphql))
+            .written(contents(80, MINUTE))
+            .written(contents(500, MINUTE * 60))
             .max_concurrency(100)
-            .min_hold(Duration::from_secs(60))
+            .backoff(MINUTE, MINUTE * 4)
+            .report_by(|response| {
+                let is_refused = matches!(
+                    response.status(),
+                    StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS
+                );
+                is_refused.then(|| refusal(response))?
+            })
     }
 }
 
 impl ErrorBodyLayer {
-    /// GitHub's secondary limit, which may come as a plain 403, is a refusal for a minute.
+    /// Finds the refusals that GitHub shows only in the body: a secondary limit in a plain 403, and GraphQL's inside
+    /// a 200.
     pub fn github() -> ErrorBodyLayer {
-        ErrorBodyLayer::new(|status, body| {
-            let is_limit = matches!(status.as_u16(), 403 | 429)
-                && body.to_lowercase().contains("secondary rate limit");
-            is_limit.then_some(Verdict::RefusedFor(Duration::from_secs(60)))
+        ErrorBodyLayer::reporting(MAX_REFUSAL_BYTES, |response, body| {
+            let text: String = String::from_utf8_lossy(body)
+                .to_lowercase()
+                .split_whitespace()
+                .collect();
+            // A query that brought data was carried out, whatever else its answer says.
+            let has_failed = match response.status().as_u16() {
+                200 => text.contains(r#""errors":["#) && !text.contains(r#""data":{"#),
+                status => matches!(status, 403 | 429),
+            };
+            if has_failed && text.contains("secondaryratelimit") {
+                return Some(Verdict::RefusedFor(MINUTE).into());
+            }
+            // The type is `RATE_LIMITED` if the query costs more than is left, and `RATE_LIMIT` if nothing is.
+            (has_failed && text.contains(r#""type":"rate_limit"#)).then(|| {
+                let signals =
+                    headers::parse(response.status(), response.headers(), SystemTime::now());
+                let reset_in = signals.quotas().iter().find_map(headers::Quota::reset_in);
+                Report::from(Verdict::RefusedFor(reset_in.unwrap_or(MINUTE)))
+                    .hold_covers(HoldCovers::Bucket)
+            })
         })
     }
+}
+
+/// What a 403 or 429 holds, and for how long.
+fn refusal(response: &ResponseView<'_>) -> Option<Report> {
+    let signals = headers::parse(response.status(), response.headers(), SystemTime::now());
+    if signals
+        .quotas()
+        .iter()
+        .any(|quota| quota.remaining() == Some(0))
+    {
+        return Some(Report::new().hold_covers(HoldCovers::Bucket));
+    }
+    signals
+        .retry_after()
+        .map(|wait| Report::new().retry_after(wait.max(MINUTE)))
+}
+
+/// The segments of the path, without Enterprise Server's `/api/v3` or `/api`.
+fn segments<'a>(request: &RequestView<'a>) -> impl Iterator<Item = &'a str> + use<'a> {
+    let segments = request
+        .path()
+        .split('/')
+        .filter(|segment| !segment.is_empty());
+    segments.skip_while(|segment| matches!(*segment, "api" | "v3"))
+}
+
+/// The resource of a call that does not draw on `core`.
+fn own_resource(request: &RequestView<'_>) -> Option<&'static str> {
+    let mut segments = segments(request);
+    match (segments.next()?, segments.next()) {
+        ("graphql", _) => Some("graphql"),
+        ("search", Some("code")) => Some("code_search"),
+        ("search", _) => Some("search"),
+        _ => None,
+    }
+}
+
+fn is_graphql(request: &RequestView<'_>) -> bool {
+    own_resource(request) == Some("graphql")
+}
+
+/// `/repos/OWNER/NAME/issues/7` counts as `repos issues`, and `/users/NAME/repos` as `users repos`. That joins some
+/// endpoints, which errs on the safe side.
+fn rest_endpoint(request: &RequestView<'_>) -> Option<String> {
+    let mut segments = segments(request);
+    let first = segments.next().filter(|first| *first != "graphql")?;
+    let names = if first == "repos" { 2 } else { 1 };
+    Some(format!("{first} {}", segments.nth(names).unwrap_or("")))
+}
+
+fn is_write(request: &RequestView<'_>) -> bool {
+    if !is_graphql(request) {
+        return !request.method().is_safe();
+    }
+    // The operation is a string in a JSON body, and begins with its kind.
+    let body = request.body().unwrap_or_default();
+    let text = String::from_utf8_lossy(&body);
+    let query = text
+        .split_once(r#""query""#)
+        .and_then(|(_, rest)| rest.split_once('"'));
+    let operation = query.and_then(|(_, query)| {
+        query
+            .split(r"\n")
+            .map(str::trim_start)
+            .find(|line| !line.is_empty())
+    });
+    operation.is_some_and(|operation| operation.starts_with("mutation"))
+}
+
+/// GitHub does not list the calls that create content. Edits, deletions, tokens and rendering are taken not to.
+fn creates_content(request: &RequestView<'_>) -> bool {
+    let is_exempt = matches!(segments(request).next(), Some("app" | "markdown"));
+    matches!(*request.method(), Method::POST | Method::PUT) && !is_exempt && is_write(request)
 }

@@ -6,21 +6,25 @@ use http::StatusCode;
 
 use super::reading;
 use crate::{
-    Error, MaxWait, Outcome, RateLimitLayer, Request, RequestView, Response,
-    gate::{Host, Place, Setback},
-    pace::{Answer, AnswerKind, Excuse},
+    Error, HoldCovers, MaxWait, Outcome, RateLimitLayer, Request, RequestView, Response,
+    gate::{Host, Passage, Place, Setback},
+    pace::{Answer, AnswerKind, Call, Excuse, Time},
     policy::{Target, host_name},
 };
 
 const DEFAULT_MAX_ATTEMPTS: u32 = 8;
 
 pub(super) struct Attempts {
-    place: Place,
+    passage: Passage,
     sent: u32,
     /// Attempts left, the one in flight included.
     attempts_left: u32,
     /// The request's URI names its host, so a last hop elsewhere is a redirect and not a base URI added beneath.
     is_absolute: bool,
+    /// Whom the policy has a refusal of this request hold, if it says.
+    covers: Option<HoldCovers>,
+    /// The reset that the last attempt's 403 stated for an empty quota.
+    forbidden_until: Option<Time>,
 }
 
 impl Attempts {
@@ -37,16 +41,33 @@ impl Attempts {
             .or(policy.max_wait);
         let attempts_left = policy.max_attempts.unwrap_or(DEFAULT_MAX_ATTEMPTS);
         let is_absolute = !request.target.authority.is_empty();
+        let common = layer.shared.gate.common(&host)?.map(|common| {
+            let accounts = reading::accounts(request, &common.policy);
+            Place::new(
+                common,
+                Call {
+                    accounts,
+                    ..call.clone()
+                },
+                max_wait,
+            )
+        });
         Ok(Attempts {
-            place: Place::new(host, call, max_wait),
+            covers: policy.covers.as_ref().and_then(|covers| covers(request)),
+            passage: Passage::new(Place::new(host, call, max_wait), common),
             sent: 0,
             attempts_left,
             is_absolute,
+            forbidden_until: None,
         })
     }
 
-    pub fn place(&mut self) -> &mut Place {
-        &mut self.place
+    pub fn passage(&mut self) -> &mut Passage {
+        &mut self.passage
+    }
+
+    fn host(&self) -> &Arc<Host> {
+        self.passage.own().host()
     }
 
     /// A copy of the request that is about to leave, if another attempt may follow.
@@ -67,25 +88,28 @@ impl Attempts {
         let other = response
             .last_hop()
             .and_then(|hop| self.other_host(layer, hop, spare));
-        let host = other.as_ref().unwrap_or(self.place.host());
+        let host = other.as_ref().unwrap_or(self.host());
         let mut answer = Answer {
             is_last_attempt: self.attempts_left == 1,
             ..Answer::bare()
         };
-        reading::answer(&response.view(), &host.policy, &mut answer);
-        let setback = match &other {
-            Some(other) => self.place.on_answer_from(other, &answer),
-            None => self.place.on_answer(&answer),
-        };
+        let cost = reading::answer(&response.view(), &host.policy, self.covers, &mut answer);
+        self.tell_permission_from_limit(&mut answer);
+        let setback = self.passage.on_answer(&answer, other.as_ref());
+        let receipt = self.passage.receipt();
+        if let Some((receipt, cost)) = receipt.as_ref().zip(cost) {
+            receipt.correct(cost);
+        }
         if let Some(setback) = setback {
             self.report(layer, other.as_ref(), response.view().status, setback);
             let is_safe =
                 |spare: &R| self.is_safe_to_resend(&spare.view(), response.last_hop(), answer.kind);
+            let may_retry = self.attempts_left > 1 && !answer.signals.forbids_retry;
             if let Some(wait) = setback
                 .retry_in
-                .filter(|_| self.attempts_left > 1 && spare.is_none_or(is_safe))
+                .filter(|_| may_retry && spare.is_none_or(is_safe))
             {
-                let host = &*self.place.host().name;
+                let host = &*self.host().name;
                 if spare.is_some_and(R::take_over) {
                     tracing::debug!(host, reason = "refusal", duration = ?wait, attempt = self.sent + 1, "retry");
                     self.prepare_retry(setback);
@@ -93,17 +117,42 @@ impl Attempts {
                 }
                 warn_of_lost_body(layer, host);
             }
-            self.place.record_refusal();
+            self.passage.own_mut().record_refusal();
         }
-        if setback.is_some() || self.sent > 1 || !self.place.waited().is_zero() {
+        if let Some(receipt) = receipt {
+            response.extensions_mut().insert(receipt);
+        }
+        if setback.is_some() || self.sent > 1 || !self.passage.waited().is_zero() {
             let outcome = Outcome {
                 attempts: self.sent,
-                waited: self.place.waited(),
+                waited: self.passage.waited(),
                 rate_limited: setback.is_some(),
             };
             response.extensions_mut().insert(outcome);
         }
         false
+    }
+
+    /// A server may state an empty quota in a 403 that is really for want of permission. That shows when the same
+    /// answer comes again after the reset, and the answer is then no refusal.
+    fn tell_permission_from_limit(&mut self, answer: &mut Answer) {
+        let earlier = self.forbidden_until.take();
+        if answer.status != StatusCode::FORBIDDEN || answer.signals.retry_after.is_some() {
+            return;
+        }
+        let now = self.host().clock.now();
+        let empty = answer
+            .signals
+            .quotas
+            .iter()
+            .filter(|quota| quota.is_empty());
+        self.forbidden_until = empty
+            .filter_map(|quota| quota.reset_in)
+            .max()
+            .map(|wait| now + wait);
+        if self.forbidden_until.is_some() && earlier.is_some_and(|reset| reset <= now) {
+            answer.kind = AnswerKind::Other;
+        }
     }
 
     /// The host that answered, if a redirect beneath the layer led away from ours.
@@ -114,7 +163,7 @@ impl Attempts {
         spare: Option<&R>,
     ) -> Option<Arc<Host>> {
         let name = host_name::normalize(hop.scheme, hop.authority);
-        if !self.is_absolute || name.is_empty() || *name == *self.place.host().name {
+        if !self.is_absolute || name.is_empty() || *name == *self.host().name {
             return None;
         }
         let gate = &layer.shared.gate;
@@ -124,6 +173,7 @@ impl Attempts {
                 |request| gate.host_for(&name, &request.view()),
             )
             .ok()
+            .filter(|other| other.name != self.host().name)
     }
 
     /// After a redirect, the refusal is of a later hop: the first may well have been carried out.
@@ -137,12 +187,13 @@ impl Attempts {
         let was_redirected = last_hop.is_some_and(|hop| match self.is_absolute {
             true => {
                 (hop.scheme, hop.path, hop.query) != (asked.scheme, asked.path, asked.query)
-                    || host_name::normalize(hop.scheme, hop.authority) != *self.place.host().name
+                    || host_name::normalize(hop.scheme, hop.authority)
+                        != host_name::normalize(asked.scheme, asked.authority)
             }
             false => !hop.path.ends_with(asked.path) || hop.query != asked.query,
         });
         let was_not_carried_out =
-            kind != AnswerKind::Unavailable || self.place.host().policy.retry_writes_on_503;
+            kind != AnswerKind::Unavailable || self.host().policy.retry_writes_on_503;
         request.is_idempotent() || was_not_carried_out && !was_redirected
     }
 
@@ -150,15 +201,15 @@ impl Attempts {
     fn uses_attempt(&self, setback: Setback) -> bool {
         let is_excused = match setback.refusal.excuse {
             Some(Excuse::EmptyQuota) => true,
-            Some(Excuse::Outage) => self.place.is_patient(),
+            Some(Excuse::Outage) => self.passage.own().is_patient(),
             None => false,
         };
-        !is_excused || self.place.host().policy.max_attempts.is_some()
+        !is_excused || self.host().policy.max_attempts.is_some()
     }
 
     fn prepare_retry(&mut self, setback: Setback) {
         self.attempts_left -= u32::from(self.uses_attempt(setback));
-        self.place.back_off(setback.refusal.own_backoff);
+        self.passage.own_mut().back_off(setback.refusal.own_backoff);
     }
 
     fn report(
@@ -168,7 +219,7 @@ impl Attempts {
         status: StatusCode,
         setback: Setback,
     ) {
-        let (host, reason) = (&*other.unwrap_or(self.place.host()).name, status.as_str());
+        let (host, reason) = (&*other.unwrap_or(self.host()).name, status.as_str());
         let duration = setback
             .retry_in
             .or(setback.refusal.hold)

@@ -6,7 +6,7 @@ use crate::{
     ConfigError, Policy, Priority, RateLimitLayer,
     gate::{Gate, Keeper},
     policy::host_name,
-    policy::{self, Policies},
+    policy::{self, Named, Policies},
     service::layer::Shared,
     service::replay::Replay,
 };
@@ -26,7 +26,7 @@ use crate::{
 #[must_use]
 pub struct Builder {
     policy: Policy,
-    hosts: Vec<(String, Policy)>,
+    hosts: Vec<Named>,
     default_host: Option<String>,
     max_idle_hosts: usize,
     replay: Replay,
@@ -46,7 +46,42 @@ impl Builder {
     /// An exact name beats a wildcard, and a longer wildcard a shorter. A wildcard without a port matches every
     /// port. Each host that it matches has a budget of its own.
     pub fn host(mut self, host: impl AsRef<str>, policy: Policy) -> Builder {
-        self.hosts.push((host.as_ref().to_owned(), policy));
+        self.hosts.push(Named {
+            name: host.as_ref().to_owned(),
+            members: None,
+            policy,
+        });
+        self
+    }
+
+    /// Puts several hosts under one policy, one budget and one hold. `hosts` are names or wildcards, as for
+    /// [`host`](Builder::host).
+    ///
+    /// The group counts as one host called `name` in errors, events, metrics and stores. `status` and `reset` take
+    /// that name or any member's.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use tower_pace::{Policy, RateLimitLayer};
+    ///
+    /// let policy = Policy::new().limit(10, Duration::from_secs(1));
+    /// let layer = RateLimitLayer::builder().group("example", ["example.com", "*.example.com"], policy).build();
+    /// ```
+    pub fn group(
+        mut self,
+        name: impl AsRef<str>,
+        hosts: impl IntoIterator<Item = impl AsRef<str>>,
+        policy: Policy,
+    ) -> Builder {
+        let members = hosts
+            .into_iter()
+            .map(|host| host.as_ref().to_owned())
+            .collect();
+        self.hosts.push(Named {
+            name: name.as_ref().to_owned(),
+            members: Some(members),
+            policy,
+        });
         self
     }
 
@@ -56,7 +91,7 @@ impl Builder {
         self
     }
 
-    /// About how many idle hosts are remembered; those used longest ago go first. The default is 32,768.
+    /// About how many idle hosts and scopes are remembered; those used longest ago go first. The default is 32,768.
     ///
     /// A host with calls, a hold or a spent budget is not idle, and is never forgotten.
     pub fn max_idle_hosts(mut self, hosts: usize) -> Builder {

@@ -94,22 +94,22 @@ where
             }
             (None, _) => panic!("ResponseFuture was polled after it finished"),
         };
-        let watched = attempts.place().on_poll(cx.waker());
+        let watched = attempts.passage().own().on_poll(cx.waker());
         let cx = &mut Context::from_waker(watched.as_ref().unwrap_or(cx.waker()));
         loop {
             match this.stage.as_mut().project() {
                 StageRef::Waiting { .. } => {
-                    ready!(attempts.place().poll_turn(cx)).map_err(Failed::Layer)?;
+                    ready!(attempts.passage().poll_turn(cx)).map_err(Failed::Layer)?;
                     if this
                         .service
                         .poll_ready(cx)
                         .map_err(Failed::Inner)?
                         .is_pending()
                     {
-                        attempts.place().on_delay();
+                        attempts.passage().on_delay();
                         return Poll::Pending;
                     }
-                    if !attempts.place().depart() {
+                    if !attempts.passage().depart() {
                         // A ready service may hold a permit that other hosts need. Its clone does not.
                         *this.service = this.service.clone();
                     } else if let StageOwned::Waiting { request } = this.stage.as_mut().take() {
@@ -124,7 +124,7 @@ where
                         attempts.on_response(this.layer, &mut response, spare.as_ref());
                     let next = match spare.take_if(|_| goes_again) {
                         Some(request) => Stage::Waiting { request },
-                        None if attempts.place().poll_recorded(cx).is_ready() => {
+                        None if attempts.passage().own_mut().poll_recorded(cx).is_ready() => {
                             return Poll::Ready(Ok(response));
                         }
                         None => Stage::Recording { response },
@@ -132,7 +132,7 @@ where
                     this.stage.set(next);
                 }
                 StageRef::Recording { .. } => {
-                    ready!(attempts.place().poll_recorded(cx));
+                    ready!(attempts.passage().own_mut().poll_recorded(cx));
                     if let StageOwned::Recording { response } = this.stage.as_mut().take() {
                         return Poll::Ready(Ok(response));
                     }

@@ -1,18 +1,14 @@
 //! Reads a request into the call that the rules are asked about, and a response into the answer that they are told.
 
-use std::{
-    borrow::Cow,
-    hash::{BuildHasher, Hasher},
-    time::SystemTime,
-};
+use std::{borrow::Cow, time::SystemTime};
 
-use foldhash::fast::FixedState;
 use http::{Method, StatusCode, header};
+use smallvec::SmallVec;
 
 use crate::{
-    Cost, Policy, Priority, RateLimitLayer, RequestView, ResponseView, Verdict,
-    headers::{self, Id, Signals},
-    pace::{Answer, AnswerKind, Call, Form, History},
+    Cost, HoldCovers, Policy, Priority, RateLimitLayer, Report, RequestView, ResponseView, Verdict,
+    headers::{self, Id, MAX_QUOTAS, Signals},
+    pace::{Answer, AnswerKind, Call, Form, Owner, Route},
     policy::{Target, host_name},
 };
 
@@ -34,41 +30,33 @@ pub(super) fn host<'a>(request: &RequestView<'a>, default: &'a str) -> Cow<'a, s
 }
 
 pub(super) fn call(request: &RequestView<'_>, layer: &RateLimitLayer, policy: &Policy) -> Call {
-    let route = policy.route.as_ref().and_then(|route| route(request));
+    let mut route = match policy.route.as_ref().and_then(|route| route(request)) {
+        Some(name) => Route::named(name),
+        None => Route::of_path(request.method().as_str(), request.path()),
+    };
+    if let Some(owner) = policy.owner.as_ref().and_then(|owner| owner(request)) {
+        route.owner = Some(Owner::Declared(owner));
+    }
     let cost = request
         .extension::<Cost>()
         .or(layer.cost.as_deref())
         .cloned();
     let cost = cost.or_else(|| policy.cost.as_ref()?(request));
     Call {
-        route: route.unwrap_or_else(|| first_segment(request.path())),
-        endpoint: route.unwrap_or_else(|| endpoint(request)),
         form: form(request),
         bulk: *request.extension().unwrap_or(&layer.priority) == Priority::Bulk,
         costs: cost.map(|cost| cost.0).unwrap_or_default(),
-        history: History::default(),
+        accounts: accounts(request, policy),
+        ..Call::on(route)
     }
 }
 
-/// The method, and the path with its ids taken out: `GET /v2/users/17/posts` and `GET /v2/users/18/posts` are one
-/// endpoint.
-fn endpoint(request: &RequestView<'_>) -> Id {
-    // No store keeps this id, so it can come from a quicker hash than those that must never change.
-    let mut hasher = FixedState::default().build_hasher();
-    hasher.write(request.method().as_str().as_bytes());
-    for segment in segments(request.path()) {
-        hasher.write(if is_id(segment) { b"*" } else { segment });
-    }
-    Id::from_number(hasher.finish() as u32)
-}
-
-/// Numbers, UUIDs, hashes and most tokens have a digit. So do versions, which are no ids.
-fn is_id(segment: &[u8]) -> bool {
-    let is_version = matches!(
-        segment,
-        [b'v' | b'V', b'0'..=b'9'] | [b'v' | b'V', b'0'..=b'9', _]
-    );
-    !is_version && segment.iter().any(u8::is_ascii_digit)
+/// The request's account under each of the policy's written limits.
+pub(super) fn accounts(request: &RequestView<'_>, policy: &Policy) -> SmallVec<[Option<Id>; 4]> {
+    let limits = policy.limits.iter().zip(&policy.rules.limits);
+    limits
+        .map(|(limit, terms)| limit.account(terms.id, request))
+        .collect()
 }
 
 fn form(request: &RequestView<'_>) -> Form {
@@ -80,27 +68,28 @@ fn form(request: &RequestView<'_>) -> Form {
     }
 }
 
-fn segments(path: &str) -> impl Iterator<Item = &[u8]> {
-    path.as_bytes()
-        .split(|byte| *byte == b'/')
-        .filter(|segment| !segment.is_empty())
-}
-
-fn first_segment(path: &str) -> Id {
-    Id::of_bytes(segments(path).next().unwrap_or(b""))
-}
-
-/// Fills `answer` in place, because an answer is large and this runs for every response.
-pub(super) fn answer(response: &ResponseView<'_>, policy: &Policy, answer: &mut Answer) {
+/// Fills `answer` in place, because an answer is large and this runs for every response. `covers` is whom the policy
+/// has a refusal of this request hold, if it says. Returns the call's real cost, if a report gives it.
+pub(super) fn answer(
+    response: &ResponseView<'_>,
+    policy: &Policy,
+    covers: Option<HoldCovers>,
+    answer: &mut Answer,
+) -> Option<Cost> {
     let status = response.status;
     answer.status = status;
     let signals = &mut answer.signals;
     headers::parse_into(signals, status, response.headers, SystemTime::now);
-    let verdict = policy
+    let report = report(response, policy);
+    let classified = policy
         .classify
         .as_ref()
         .and_then(|classify| classify(response));
-    answer.kind = match verdict.or_else(|| response.extension().copied()) {
+    let verdict = classified
+        .or(report.verdict)
+        .or_else(|| response.extension().copied());
+    let is_empty_bucket = verdict.is_none() && is_empty_bucket(status, signals);
+    answer.kind = match verdict {
         Some(Verdict::Refused) => AnswerKind::Refused,
         Some(Verdict::RefusedFor(wait)) => {
             signals.retry_after = signals
@@ -110,26 +99,48 @@ pub(super) fn answer(response: &ResponseView<'_>, policy: &Policy, answer: &mut 
             AnswerKind::Refused
         }
         Some(Verdict::Unavailable) => AnswerKind::Unavailable,
-        None if signals.is_refusal() => kind_of_refusal(status, signals),
+        None if signals.is_refusal() => match status {
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::FORBIDDEN => AnswerKind::Refused,
+            _ => AnswerKind::Unavailable,
+        },
         _ if status.is_server_error() => AnswerKind::ServerError,
         _ if status.is_success() => AnswerKind::Success,
         _ => AnswerKind::Other,
     };
     if answer.kind.is_refusal() {
+        let usual = match policy.hold_covers {
+            HoldCovers::Host | HoldCovers::Scope if is_empty_bucket => HoldCovers::Bucket,
+            covers => covers,
+        };
+        answer.covers = report.covers.or(covers).unwrap_or(usual);
         answer.jitter = fastrand::f64();
+        signals.retry_after = report.wait.or(signals.retry_after);
+    }
+    if !report.quotas.is_empty() && !signals.cached {
+        signals.quotas.insert_many(0, report.quotas);
+        signals.quotas.truncate(MAX_QUOTAS);
+    }
+    answer.needs = report.needs.map(|needs| needs.0).unwrap_or_default();
+    report.cost
+}
+
+/// The policy's report, filled up from the one that a layer beneath has left.
+fn report(response: &ResponseView<'_>, policy: &Policy) -> Report {
+    let own = policy
+        .report
+        .as_ref()
+        .and_then(|report| report(response))
+        .unwrap_or_default();
+    match response.extension() {
+        Some(other) => own.or(other),
+        None => own,
     }
 }
 
-fn kind_of_refusal(status: StatusCode, signals: &Signals) -> AnswerKind {
-    let names_empty_bucket = signals
-        .quotas()
-        .iter()
-        .any(|quota| quota.is_empty() && quota.bucket.is_some());
-    match status {
-        StatusCode::SERVICE_UNAVAILABLE => AnswerKind::Unavailable,
-        StatusCode::FORBIDDEN if names_empty_bucket && signals.retry_after.is_none() => {
-            AnswerKind::BucketEmpty
-        }
-        _ => AnswerKind::Refused,
-    }
+/// Whether a 403 names a bucket that has nothing left, and asks for no wait of the whole host.
+fn is_empty_bucket(status: StatusCode, signals: &Signals) -> bool {
+    let mut quotas = signals.quotas().iter();
+    status == StatusCode::FORBIDDEN
+        && signals.retry_after.is_none()
+        && quotas.any(|quota| quota.is_empty() && quota.bucket.is_some())
 }

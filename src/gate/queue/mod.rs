@@ -1,5 +1,7 @@
 //! The calls that wait for one host, and the order in which they go.
 //!
+//! Calls that the rules would treat alike wait in one *lane*, so that they keep no other kind waiting.
+//!
 //! Calls go in the order of their arrival, except that cheap calls pass dear ones for a time. A call that counts as 50
 //! requests would otherwise keep 50 others waiting, each of which could have gone with the first unit to come back.
 
@@ -19,11 +21,13 @@ use super::lapse::{Holders, Watch};
 use crate::{
     error::Failure,
     headers::Id,
-    pace::{Call, Form, Reason, Ticket, Time},
+    pace::{Call, Form, Reason, Standing, Ticket, Time},
 };
 
-/// Past this many lanes, new endpoints share one.
-const MAX_LANES: usize = 256;
+/// Past this many lanes, calls that need the same quotas share one, whatever their route.
+const MAX_FINE_LANES: usize = 64;
+/// Past this many, all further calls share one. Each plan asks the rules about every lane.
+const MAX_LANES: usize = 1_024;
 
 pub(super) type Wakers = SmallVec<[Waker; 2]>;
 pub(crate) type Decision = Result<Ticket, Failure>;
@@ -52,7 +56,8 @@ struct Waiter {
 /// Calls in one lane get the same answer from the rules, so only the first needs asking about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct LaneKey {
-    endpoint: Id,
+    group: Id,
+    kind: Id,
     form: Form,
     bulk: bool,
     /// How often it has been refused as a scout. Such calls are the last choice for the next scout.
@@ -115,42 +120,94 @@ impl Queue {
         self.waiting
     }
 
-    pub fn push(&mut self, arrival: Arrival, waker: Waker) -> usize {
+    pub fn push(&mut self, arrival: Arrival, standing: Standing, waker: Waker) -> usize {
         let Arrival {
             call,
             order,
             deadline,
             watch,
         } = arrival;
-        let suspicion = call.history.as_scout.min(8) as u8;
-        let mut key = LaneKey {
-            endpoint: call.endpoint,
-            form: call.form,
-            bulk: call.bulk,
-            suspicion,
-        };
-        if self.lanes.len() >= MAX_LANES && !self.lanes.contains_key(&key) {
-            key.endpoint = Id::EMPTY;
-        }
+        let lane = self.lane_for(&call, standing);
         let slot = self.waiters.insert(Waiter {
             call,
             order,
             deadline,
             watch,
             waker,
-            lane: key,
+            lane,
             decision: None,
         });
-        let lane = self.lanes.entry(key).or_insert_with(|| Lane {
+        self.join_lane(slot);
+        slot
+    }
+
+    fn lane_for(&self, call: &Call, standing: Standing) -> LaneKey {
+        let fine = LaneKey {
+            group: standing.group,
+            kind: standing.kind,
+            form: call.form,
+            bulk: call.bulk,
+            suspicion: call.history.as_scout.min(8) as u8,
+        };
+        let coarse = LaneKey {
+            kind: Id::EMPTY,
+            ..fine
+        };
+        let has_room = |(key, most): &(LaneKey, usize)| {
+            self.lanes.len() < *most || self.lanes.contains_key(key)
+        };
+        let choice = [(fine, MAX_FINE_LANES), (coarse, MAX_LANES)]
+            .into_iter()
+            .find(has_room);
+        choice.map_or(
+            LaneKey {
+                group: Id::EMPTY,
+                ..coarse
+            },
+            |(key, _)| key,
+        )
+    }
+
+    fn join_lane(&mut self, slot: usize) {
+        let waiter = &self.waiters[slot];
+        let lane = self.lanes.entry(waiter.lane).or_insert_with(|| Lane {
             last_served: self.spent,
             ..Lane::default()
         });
-        lane.line.insert(order, slot);
-        if deadline != Time::NEVER {
-            lane.deadlines.insert((deadline, order));
+        lane.line.insert(waiter.order, slot);
+        if waiter.deadline != Time::NEVER {
+            lane.deadlines.insert((waiter.deadline, waiter.order));
         }
         self.waiting += 1;
-        slot
+    }
+
+    /// Whether some lane may have calls that need different things.
+    pub fn has_mixed_lanes(&self) -> bool {
+        self.lanes.keys().any(|key| key.kind == Id::EMPTY)
+    }
+
+    /// Moves the calls at the front of each lane to the lanes that they belong in now, since answers change what a
+    /// call is known to need. Returns whether any moved.
+    pub fn regroup(&mut self, standing: impl Fn(&Call) -> Standing) -> bool {
+        let mut has_moved = false;
+        for key in self.lanes.keys().copied().collect::<SmallVec<[_; 4]>>() {
+            while let Some((_, &slot)) = self
+                .lanes
+                .get(&key)
+                .and_then(|lane| lane.line.first_key_value())
+            {
+                let call = &self.waiters[slot].call;
+                let lane = self.lane_for(call, standing(call));
+                if lane == key {
+                    break;
+                }
+                self.leave_lane(slot);
+                self.waiters[slot].lane = lane;
+                self.join_lane(slot);
+                has_moved = true;
+            }
+        }
+        has_moved
     }
 
     /// Whether this call's arrival can change what the last plan said.

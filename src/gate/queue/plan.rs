@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::{Blocked, Decision, LaneKey, Now, Queue, Waiter};
 use crate::{
     error::Failure,
-    pace::{Claims, Rules, State, Ticket, Time, Wait},
+    pace::{Claimed, Grounds, Rules, State, Ticket, Time, Wait},
 };
 
 /// A dear call lets cheaper ones pass until they have spent this many times its cost. So they get most of a quota
@@ -57,7 +57,9 @@ pub(super) struct Turn {
     /// A call that is likely to be refused for its own sake is a poor scout, so it goes last while one is needed.
     suspicion: Option<(bool, u8)>,
     is_bulk: bool,
-    /// The requests that its first call counts as, or zero once that call has let enough others pass.
+    /// A call that may not need the quota at all takes its next unit, and so finds out.
+    is_sure: bool,
+    /// The requests that its first call counts as, or at most 1 once that call has let enough others pass.
     rank: u64,
     /// The place of its first call in the order of arrival.
     order: u64,
@@ -82,8 +84,7 @@ impl Queue {
             rules,
             now,
             allowance,
-            claimed: 0,
-            surely_claimed: 0,
+            claimed: Claimed::default(),
         };
         let first_turns = self.lanes.iter().filter_map(|(key, lane)| {
             let first = &self.waiters[*lane.line.first_key_value()?.1];
@@ -101,11 +102,11 @@ impl Queue {
                 turns.extend(next.map(|(_, slot)| planner.turn(key, &self.waiters[*slot], spent)));
                 continue;
             };
-            planner.claim(turn, wait);
+            planner.claim(turn, &wait);
             // The lane is blocked, but a call further back whose `max_wait` runs out cannot be left waiting.
             for &(deadline, later) in lane.deadlines.iter().filter(|(_, later)| *later >= order) {
                 let slot = lane.line[&later];
-                if !planner.decide_if_due(slot, &self.waiters[slot], wait) {
+                if !planner.decide_if_due(slot, &self.waiters[slot], &wait) {
                     planner.plan.next = planner.plan.next.min(deadline);
                     break;
                 }
@@ -123,23 +124,23 @@ struct Planner<'a> {
     now: Now,
     /// How many more calls may be admitted.
     allowance: u32,
-    /// What earlier calls lack, and the part of it that they lack by more than an untested guess.
-    claimed: Claims,
-    surely_claimed: Claims,
+    claimed: Claimed,
 }
 
 impl Planner<'_> {
     fn turn(&self, key: LaneKey, first: &Waiter, last_served: u64) -> Reverse<Turn> {
         let state = &*self.state;
-        let cost = state.requests(&first.call, self.now.time());
+        let standing = state.standing(&first.call, self.rules, self.now.time());
+        let cost = standing.requests;
         let passed = self.plan.spent.wrapping_sub(last_served);
 
         let has_let_enough_pass = passed >= cost.max(1) * PASSING_FACTOR;
         Reverse(Turn {
             suspicion: state
                 .is_scouting()
-                .then(|| (state.is_poor_scout(key.endpoint), key.suspicion)),
+                .then(|| (state.is_poor_scout(first.call.route.id), key.suspicion)),
             is_bulk: key.bulk,
+            is_sure: !standing.is_in_doubt,
             rank: if has_let_enough_pass {
                 cost.min(1)
             } else {
@@ -155,10 +156,14 @@ impl Planner<'_> {
     fn decide(&mut self, slot: usize, waiter: &Waiter) -> Option<Wait> {
         let decision = match self.state.check(&waiter.call, self.rules, self.now.time()) {
             Err(denial) => Err(Failure::Denied(denial)),
-            Ok(wait) if wait.is_over() && wait.draws & self.claimed == 0 && self.allowance > 0 => {
+            Ok(wait)
+                if wait.is_over()
+                    && self.claimed.against(&wait).is_none()
+                    && self.allowance > 0 =>
+            {
                 Ok(self.admit(waiter))
             }
-            Ok(wait) => match self.at_deadline(waiter, wait) {
+            Ok(wait) => match self.at_deadline(waiter, &wait) {
                 Some(decision) => decision,
                 None => return Some(wait),
             },
@@ -169,15 +174,15 @@ impl Planner<'_> {
 
     /// Admits or fails a call further back in a lane, if its `max_wait` does not let it wait as long as the `first`
     /// must. Returns whether it did.
-    fn decide_if_due(&mut self, slot: usize, waiter: &Waiter, first: Wait) -> bool {
+    fn decide_if_due(&mut self, slot: usize, waiter: &Waiter, first: &Wait) -> bool {
         let wait = if first.rests_on_untested_guesses() && waiter.deadline <= self.now.local {
             // Calls that were admitted at their deadlines just now may have spent what the facts allowed.
             self.state.check(&waiter.call, self.rules, self.now.time())
         } else {
-            Ok(first)
+            Ok(first.clone())
         };
         let decision = match wait {
-            Ok(wait) => self.at_deadline(waiter, wait),
+            Ok(wait) => self.at_deadline(waiter, &wait),
             Err(denial) => Some(Err(Failure::Denied(denial))),
         };
         decision
@@ -186,10 +191,10 @@ impl Planner<'_> {
     }
 
     /// Admits or fails a call whose `max_wait` does not let it wait any longer. `None` if it does.
-    fn at_deadline(&mut self, waiter: &Waiter, wait: Wait) -> Option<Decision> {
+    fn at_deadline(&mut self, waiter: &Waiter, wait: &Wait) -> Option<Decision> {
         let is_overdue = waiter.deadline <= self.now.local;
         let is_only_guessed =
-            wait.rests_on_untested_guesses() && wait.draws & self.surely_claimed == 0;
+            wait.rests_on_untested_guesses() && self.claimed.against(wait) != Some(Grounds::Sure);
         if is_overdue && is_only_guessed && self.allowance > 0 {
             return Some(Ok(self.admit(waiter)));
         }
@@ -201,26 +206,28 @@ impl Planner<'_> {
 
     fn admit(&mut self, waiter: &Waiter) -> Ticket {
         self.allowance -= 1;
-        let cost = self.state.requests(&waiter.call, self.now.time());
+        let cost = self
+            .state
+            .standing(&waiter.call, self.rules, self.now.time())
+            .requests;
         self.plan.spent = self.plan.spent.wrapping_add(cost.max(1));
         self.state
             .on_send(&waiter.call, self.rules, self.now.time())
     }
 
     /// Records what a lane's first call lacks, which later calls then wait behind.
-    fn claim(&mut self, turn: Turn, wait: Wait) {
+    fn claim(&mut self, turn: Turn, wait: &Wait) {
         let (until, at_least) = (
             self.now.to_local(wait.until),
             self.now.to_local(wait.at_least),
         );
-        if wait.draws & self.claimed == 0 {
+        if self.claimed.against(wait).is_none() {
             self.plan.at_least = self.plan.at_least.min(at_least);
         }
         if !wait.is_over() {
             self.plan.next = self.plan.next.min(until);
         }
-        self.claimed |= wait.lacks;
-        self.surely_claimed |= wait.surely_lacks;
+        self.claimed.add(wait);
         self.plan.blocked.push((
             turn,
             Blocked {

@@ -1,4 +1,4 @@
-//! The guess at what a call takes from a quota, where the call does not say. It is made for each endpoint.
+//! The guess at what a call takes from a quota, where the call does not say. It is made for each route.
 //!
 //! - **Starts** from how far each count lies below the next higher one. That fall includes the call's own cost and
 //!   perhaps other calls' too, so for requests the smallest is the truest, and it acts once it has been seen
@@ -18,8 +18,8 @@ use crate::{
 };
 
 const FIRST_LIFE_IN_WINDOWS: u32 = 10;
-/// Past this, the endpoint that was first seen longest ago is forgotten.
-const MAX_ENDPOINTS: usize = 64;
+/// Past this, the route that was first seen longest ago is forgotten.
+const MAX_ROUTES: usize = 64;
 /// Fewer answers than this can all leave the count where it was by chance.
 const MIN_FREE_ANSWERS: u32 = 8;
 
@@ -56,14 +56,14 @@ impl Price {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(in crate::pace) struct EndpointCosts {
-    endpoints: Vec<EndpointCost>,
+pub(in crate::pace) struct RouteCosts {
+    routes: Vec<RouteCost>,
     falls: Falls,
 }
 
 #[derive(Clone, Debug)]
-struct EndpointCost {
-    endpoint: Id,
+struct RouteCost {
+    route: Id,
     /// The least that a request on it has been shown to cost at most.
     at_most: i64,
     /// The fall that its last answer showed.
@@ -77,7 +77,7 @@ struct EndpointCost {
     when_empty: WhenEmpty,
 }
 
-/// Whether an endpoint's calls pass with nothing left.
+/// Whether a route's calls pass with nothing left.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum WhenEmpty {
     Untested,
@@ -86,32 +86,27 @@ enum WhenEmpty {
     Refused(Trial),
 }
 
-impl EndpointCosts {
-    fn get(&self, endpoint: Id) -> Option<&EndpointCost> {
-        self.endpoints
-            .iter()
-            .find(|known| known.endpoint == endpoint)
+impl RouteCosts {
+    fn get(&self, route: Id) -> Option<&RouteCost> {
+        self.routes.iter().find(|known| known.route == route)
     }
 
-    fn entry(&mut self, endpoint: Id, at_most: i64) -> &mut EndpointCost {
-        let position = self
-            .endpoints
-            .iter()
-            .position(|known| known.endpoint == endpoint);
+    fn entry(&mut self, route: Id, at_most: i64) -> &mut RouteCost {
+        let position = self.routes.iter().position(|known| known.route == route);
         let position = position.unwrap_or_else(|| {
-            if self.endpoints.len() >= MAX_ENDPOINTS {
-                self.endpoints.remove(0);
+            if self.routes.len() >= MAX_ROUTES {
+                self.routes.remove(0);
             }
-            self.endpoints.reserve_exact(1);
-            self.endpoints.push(EndpointCost::new(endpoint, at_most));
-            self.endpoints.len() - 1
+            self.routes.reserve_exact(1);
+            self.routes.push(RouteCost::new(route, at_most));
+            self.routes.len() - 1
         });
-        &mut self.endpoints[position]
+        &mut self.routes[position]
     }
 
     /// The price of a request.
-    pub fn of_request(&self, endpoint: Id, size: i64, window: Duration, now: Time) -> Price {
-        let Some(known) = self.get(endpoint) else {
+    pub fn of_request(&self, route: Id, size: i64, window: Duration, now: Time) -> Price {
+        let Some(known) = self.get(route) else {
             return Price::Known(1);
         };
         let is_alive =
@@ -125,9 +120,9 @@ impl EndpointCosts {
         }
     }
 
-    /// The price in another unit. An endpoint that has not been seen is taken to be like the last one that was new.
-    pub fn of_other_unit(&self, endpoint: Id, size: i64, window: Duration, now: Time) -> Price {
-        let Some(known) = self.get(endpoint).or(self.endpoints.last()) else {
+    /// The price in another unit. A route that has not been seen is taken to be like the last one that was new.
+    pub fn of_other_unit(&self, route: Id, size: i64, window: Duration, now: Time) -> Price {
+        let Some(known) = self.get(route).or(self.routes.last()) else {
             return Price::Known(1);
         };
         let life = window.saturating_mul(FIRST_LIFE_IN_WINDOWS);
@@ -135,16 +130,16 @@ impl EndpointCosts {
         Price::Guessed(known.average.get(size), trial.unwrap_or(Trial::begin(now)))
     }
 
-    /// The average cost, in a unit other than requests, on the endpoint that was last new.
+    /// The average cost, in a unit other than requests, on the route that was last new.
     pub fn usual(&self, size: i64) -> i64 {
-        self.endpoints
+        self.routes
             .last()
             .map_or(1, |known| known.average.get(size))
     }
 
-    /// A call stated its cost, which is the best guess for the calls on its endpoint that state none.
-    pub fn on_stated_cost(&mut self, endpoint: Id, cost: i64, window: Duration, now: Time) {
-        let known = self.entry(endpoint, 1);
+    /// A call stated its cost, which is the best guess for the calls on its route that state none.
+    pub fn on_stated_cost(&mut self, route: Id, cost: i64, window: Duration, now: Time) {
+        let known = self.entry(route, 1);
         known.average.record_stated(cost);
         Trial::support(
             &mut known.trial,
@@ -157,14 +152,14 @@ impl EndpointCosts {
     /// tells whether its answer came without a body.
     pub fn on_request_count(
         &mut self,
-        endpoint: Id,
+        route: Id,
         count: &Evidence,
         looks_free: Option<bool>,
         is_lagging: bool,
     ) {
         let fall = self.falls.on_count(count);
         let used = (count.size - count.remaining).max(1);
-        let known = self.entry(endpoint, used);
+        let known = self.entry(route, used);
         let is_free = match (fall.filter(|fall| !fall.is_overtaken), looks_free) {
             (_, Some(false)) => Some(false),
             (Some(Fall { seen: 0, .. }), Some(true)) => Some(true),
@@ -195,7 +190,7 @@ impl EndpointCosts {
     }
 
     /// The count of another unit in an accepted answer.
-    pub fn on_other_count(&mut self, endpoint: Id, count: &Evidence) {
+    pub fn on_other_count(&mut self, route: Id, count: &Evidence) {
         let is_first = self.falls.is_empty();
         let fall = self.falls.on_count(count).filter(|fall| !fall.is_overtaken);
         let calls = if fall.is_some() {
@@ -203,7 +198,7 @@ impl EndpointCosts {
         } else {
             1.0
         };
-        let known = self.entry(endpoint, 1);
+        let known = self.entry(route, 1);
         let used = count.size - count.remaining;
         // After a long pause, or in a quota that may have filled up, the refill is too uncertain to add.
         let most_refill = count.size as f64 / if used > count.size / 8 { 10.0 } else { 1_000.0 };
@@ -224,8 +219,8 @@ impl EndpointCosts {
     }
 
     /// A request was refused for want of the quota although this much was left.
-    pub fn on_too_dear(&mut self, endpoint: Id, count: &Evidence) {
-        let known = self.entry(endpoint, 1);
+    pub fn on_too_dear(&mut self, route: Id, count: &Evidence) {
+        let known = self.entry(route, 1);
         let least = count.remaining + 1;
         known.at_most = if known.at_most <= count.size / 8 {
             known.at_most.max(least)
@@ -239,35 +234,35 @@ impl EndpointCosts {
         );
     }
 
-    /// Whether any endpoint's requests seem to cost more than 1.
-    pub fn has_dear_endpoint(&self) -> bool {
-        self.endpoints
+    /// Whether any route's requests seem to cost more than 1.
+    pub fn has_dear_route(&self) -> bool {
+        self.routes
             .iter()
             .any(|known| known.at_most > 1 && known.trial.is_some())
     }
 
     /// Whether calls have gone uncharged as free. Any of them may have cost something after all.
     pub fn has_sent_free_calls(&self) -> bool {
-        self.endpoints
+        self.routes
             .iter()
             .any(|known| known.when_empty != WhenEmpty::Untested)
     }
 
     /// An answer came from a cache, so it took nothing from the quota.
-    pub fn on_cached(&mut self, endpoint: Id) {
-        self.entry(endpoint, 1).on_answer(true);
+    pub fn on_cached(&mut self, route: Id) {
+        self.entry(route, 1).on_answer(true);
     }
 
-    /// Whether a call may go although nothing is left: every recent one on its endpoint was free, or it is of a
+    /// Whether a call may go although nothing is left: every recent one on its route was free, or it is of a
     /// kind that often is. Until one such call has been accepted, only one goes.
     pub fn may_go_when_empty(
         &self,
-        endpoint: Id,
+        route: Id,
         is_often_free: bool,
         window: Duration,
         now: Time,
     ) -> bool {
-        let Some(known) = self.get(endpoint) else {
+        let Some(known) = self.get(route) else {
             return is_often_free;
         };
         let seems_free =
@@ -282,16 +277,16 @@ impl EndpointCosts {
             }
     }
 
-    pub fn on_sent_when_empty(&mut self, endpoint: Id) {
-        let known = self.entry(endpoint, 1);
+    pub fn on_sent_when_empty(&mut self, route: Id) {
+        let known = self.entry(route, 1);
         if known.when_empty != WhenEmpty::Accepted {
             known.when_empty = WhenEmpty::Testing;
         }
     }
 
     /// `is_accepted` is `None` if the call ended without an answer that tells.
-    pub fn on_ended_when_empty(&mut self, endpoint: Id, is_accepted: Option<bool>, now: Time) {
-        let known = self.entry(endpoint, 1);
+    pub fn on_ended_when_empty(&mut self, route: Id, is_accepted: Option<bool>, now: Time) {
+        let known = self.entry(route, 1);
         known.when_empty = match (is_accepted, known.when_empty) {
             (Some(false), _) => WhenEmpty::Refused(Trial::begin(now)),
             (Some(true), WhenEmpty::Testing) => WhenEmpty::Accepted,
@@ -301,10 +296,10 @@ impl EndpointCosts {
     }
 }
 
-impl EndpointCost {
-    fn new(endpoint: Id, at_most: i64) -> EndpointCost {
-        EndpointCost {
-            endpoint,
+impl RouteCost {
+    fn new(route: Id, at_most: i64) -> RouteCost {
+        RouteCost {
+            route,
             at_most,
             last_fall: 0,
             trial: None,
@@ -339,7 +334,7 @@ impl EndpointCost {
             return;
         }
         // A refill can hide a part of a fall. It did not if equal falls add up to all that is used, and it is not
-        // suspected of having hidden all but 1 unless the endpoint is known to be dear.
+        // suspected of having hidden all but 1 unless the route is known to be dear.
         let is_exact = repeats && used % fall.seen == 0 || fall.seen == 1 && !is_dear;
         let most = if is_exact {
             fall.seen
@@ -376,12 +371,12 @@ mod tests {
     const B: Id = Id::of("b");
 
     /// Answers to calls that all left together, in the order given.
-    fn after(answers: &[(Id, i64)]) -> EndpointCosts {
-        let mut costs = EndpointCosts::default();
-        for &(endpoint, remaining) in answers {
+    fn after(answers: &[(Id, i64)]) -> RouteCosts {
+        let mut costs = RouteCosts::default();
+        for &(route, remaining) in answers {
             let reset = Some(Reset::exactly(at(60.0)));
             costs.on_request_count(
-                endpoint,
+                route,
                 &Evidence {
                     reset,
                     ..count(0.0, remaining)
@@ -393,8 +388,8 @@ mod tests {
         costs
     }
 
-    fn price(costs: &EndpointCosts, endpoint: Id, seconds: f64) -> Price {
-        costs.of_request(endpoint, 100, secs(60.0), at(seconds))
+    fn price(costs: &RouteCosts, route: Id, seconds: f64) -> Price {
+        costs.of_request(route, 100, secs(60.0), at(seconds))
     }
 
     #[test]
@@ -410,7 +405,7 @@ mod tests {
     }
 
     #[test]
-    fn answers_out_of_order_do_not_mix_endpoints_up() {
+    fn answers_out_of_order_do_not_mix_routes_up() {
         let costs = after(&[(A, 90), (B, 79), (A, 80), (A, 68), (B, 78), (A, 58)]);
         assert_eq!(
             (price(&costs, A, 1.0).need(), price(&costs, B, 1.0).need()),
@@ -419,9 +414,9 @@ mod tests {
     }
 
     #[test]
-    fn a_free_endpoint_is_tested_by_one_call_when_nothing_is_left() {
+    fn a_free_route_is_tested_by_one_call_when_nothing_is_left() {
         let mut costs = after(&[(A, 50); 10]);
-        let may_go = |costs: &EndpointCosts| costs.may_go_when_empty(A, false, secs(60.0), at(1.0));
+        let may_go = |costs: &RouteCosts| costs.may_go_when_empty(A, false, secs(60.0), at(1.0));
         assert!(price(&costs, A, 1.0) == Price::OftenFree && may_go(&costs));
         costs.on_sent_when_empty(A);
         assert!(!may_go(&costs));

@@ -10,10 +10,13 @@ mod cost;
 mod cycle;
 mod falls;
 mod lag;
+mod likeness;
 mod lone_limit;
+mod own_count;
 mod pace;
 mod refill;
 mod scouts;
+mod shared_count;
 mod slow_start;
 mod stranger;
 mod trial;
@@ -27,13 +30,16 @@ pub(super) use self::{
     bucket::Bucket,
     cap::Cap,
     comeback::{Comeback, Forecast},
-    cost::{EndpointCosts, Price},
+    cost::{Price, RouteCosts},
     cycle::{Cycles, Recovery},
     lag::Lag,
+    likeness::Likeness,
     lone_limit::{LoneLimit, Spacing},
+    own_count::OwnCount,
     pace::Pace,
     refill::Refill,
     scouts::Scouts,
+    shared_count::{Payer, SharedCount, Split, Witness},
     slow_start::SlowStart,
     stranger::Stranger,
     trial::{FIRST_ALLOWANCE, Trial},

@@ -72,6 +72,10 @@ impl Trial {
         self.confirmations > 0
     }
 
+    pub fn is_fully_confirmed(&self) -> bool {
+        self.confirmations == MAX_CONFIRMATIONS
+    }
+
     pub fn allowance(&self) -> Duration {
         FIRST_ALLOWANCE * (1 << self.confirmations)
     }

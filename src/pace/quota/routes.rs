@@ -1,158 +1,385 @@
-//! Which route draws on which quotas.
+//! Which route draws on which quotas: known from its answers, or else guessed from its family.
+//!
+//! A [`Route`]'s families are the routes that begin as it does. For each family the table has what its routes
+//! usually draw on, and how many new routes have confirmed that. A new route is guessed to be like the narrowest of
+//! its families that has been seen: `GET /search/code` like `GET /search/issues`, or else like any other `GET`.
 
-use crate::{headers::Id, pace::guess::Scouts};
+use foldhash::{HashMap, HashMapExt};
+use smallvec::SmallVec;
 
-/// Past this, the oldest of the routes that draw on the commonest quotas is forgotten.
-const MAX_ROUTES: usize = 256;
+use crate::{
+    headers::Id,
+    pace::{
+        Route,
+        guess::{Likeness, OwnCount},
+        route::{ALL_ROUTES, Owner},
+        snapshot,
+    },
+};
 
-/// A set of the budget's meters, one bit each by position.
-pub(super) type Meters = u64;
+/// Past this many routes and families, the half that tell least are forgotten.
+const MAX_ENTRIES: usize = 4_096;
+/// A response states at most 16 quotas. A route keeps those of earlier responses too, up to this many in all.
+pub(super) const MAX_DRAWS: usize = 32;
+/// After this many answers in a row that state other quotas and leave one out, the route has stopped drawing on it.
+const PASSED_OVER_LIMIT: u8 = 4;
+
+/// A quota that a route draws on, and which count of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Draw {
+    pub quota: Id,
+    pub counter: Counter,
+}
+
+/// Answers that state the same figures need not state one count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Counter {
+    Shared,
+    OfRoute,
+    /// Each first id in a path has its own, on whatever route.
+    OfOwner,
+}
+
+pub(super) type Draws = SmallVec<[Draw; 2]>;
+
+impl Draw {
+    pub fn shared(quota: Id) -> Draw {
+        Draw {
+            quota,
+            counter: Counter::Shared,
+        }
+    }
+
+    /// The id of the meter that keeps this count for a call on `route`.
+    pub(super) fn meter(self, route: &Route) -> Id {
+        match (self.counter, route.owner) {
+            (_, Some(Owner::Declared(owner))) | (Counter::OfOwner, Some(Owner::FirstId(owner))) => {
+                self.quota.and_id(owner)
+            }
+            (Counter::OfRoute, _) => self.quota.and_id(route.id),
+            _ => self.quota,
+        }
+    }
+}
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Routes {
-    list: Vec<Route>,
-    /// What a route that has not been answered yet is charged to.
-    commonest: Meters,
+    entries: HashMap<Id, Entry>,
     /// Routes are known to differ, so each new one needs a scout.
     differ: bool,
+    /// Counts the answers, to tell which entries were used last.
+    clock: u64,
+}
+
+/// A route, a family, or one owner on a route whose quotas vary by owner.
+#[derive(Clone, Debug, Default)]
+struct Entry {
+    draws: Draws,
+    likeness: Likeness,
+    /// No answer has told yet, so the draws are those of its family.
+    is_assumed: bool,
+    /// Its answers state other quotas for other owners, so it is the family of each.
+    varies_by_owner: bool,
+    last_owner: Option<Id>,
+    /// Answers in a row that stated quotas and left one of its draws out.
+    passed_over: u8,
+    own_count: OwnCount,
+    used: u64,
+}
+
+/// What the table says of a route.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lookup<'a> {
+    pub draws: &'a [Draw],
+    /// `None` if the route's own answers have stated the draws.
+    pub guess: Option<Guess>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Route {
-    pub id: Id,
-    /// `None` until its scout is answered.
-    pub meters: Option<Meters>,
-    pub scouts: Scouts,
-    /// Its bucket is named after it, as GitHub's `search` is, and so is no guess for other routes.
-    pub is_special: bool,
+pub(super) struct Guess {
+    /// The family that it comes from.
+    pub family: Id,
+    pub likeness: Likeness,
+    /// If a scout must go first, the widest of the route's families that has not been seen. All of that family wait
+    /// for one scout.
+    pub unseen: Option<Id>,
+}
+
+/// What one answer shows of its route.
+pub(super) struct Lesson<'a> {
+    pub stated: &'a [Draw],
+    /// The name of the first quota that has one.
+    pub bucket: Option<Id>,
+    /// The draws that it does not state, and whose last count had run out before the call left.
+    pub expired: &'a [Id],
+}
+
+fn are_same(a: &[Draw], b: &[Draw]) -> bool {
+    a.len() == b.len() && a.iter().all(|draw| b.contains(draw))
 }
 
 impl Routes {
-    /// The quotas that a route's answers state, if it has been answered.
-    pub fn known(&self, id: Id) -> Option<Meters> {
-        self.get(id)?.meters
-    }
-
-    /// The quotas that a call is charged to, and the route's scouts if it needs them.
-    pub fn look_up(&self, id: Id) -> (Meters, Option<Scouts>) {
-        match self.get(id) {
-            Some(Route {
-                meters: Some(meters),
-                ..
-            }) => (*meters, None),
-            unanswered => (
-                self.commonest,
-                self.differ
-                    .then(|| unanswered.map(|route| route.scouts).unwrap_or_default()),
-            ),
+    /// The key under which the route's own draws are kept, and its entry if there is one.
+    fn own(&self, route: &Route) -> (Id, Option<&Entry>) {
+        match self.entries.get(&route.id) {
+            Some(entry) if entry.varies_by_owner => {
+                (route.instance(), self.entries.get(&route.instance()))
+            }
+            entry => (route.id, entry),
         }
     }
 
-    pub fn differ(&self) -> bool {
-        self.differ
+    pub fn look_up(&self, route: &Route) -> Lookup<'_> {
+        let (key, own) = self.own(route);
+        if let Some(entry) = own.filter(|entry| !entry.is_assumed) {
+            return Lookup {
+                draws: &entry.draws,
+                guess: None,
+            };
+        }
+        let families = route.families().into_iter().map(|family| family.id);
+        let mut lookup = Lookup {
+            draws: &[],
+            guess: None,
+        };
+        let mut guess = Guess {
+            family: ALL_ROUTES,
+            likeness: Likeness::default(),
+            unseen: None,
+        };
+        for id in families.chain((key != route.id).then_some(route.id)) {
+            let Some(family) = self.entries.get(&id) else {
+                guess.unseen.get_or_insert(id);
+                continue;
+            };
+            // A policy names a route because it is special, so other paths confirm nothing about it.
+            let likeness = if route.is_named() && id == ALL_ROUTES {
+                Likeness::default()
+            } else {
+                family.likeness
+            };
+            let is_as_wider = are_same(lookup.draws, &family.draws);
+            guess.likeness = if is_as_wider {
+                guess.likeness.max(likeness)
+            } else {
+                likeness
+            };
+            guess.family = id;
+            guess.unseen = None;
+            lookup.draws = &family.draws;
+        }
+        let needs_scout = own.is_none() && (self.differ || guess.likeness.wants_scouts());
+        guess.unseen = needs_scout.then(|| guess.unseen.unwrap_or(key));
+        lookup.guess = Some(guess);
+        lookup
     }
 
-    /// From now on each new route needs a scout.
-    pub fn set_differ(&mut self) {
+    fn entry(&mut self, id: Id) -> &mut Entry {
+        if self.entries.len() >= MAX_ENTRIES && !self.entries.contains_key(&id) {
+            self.forget_half();
+        }
+        let entry = self.entries.entry(id).or_default();
+        entry.used = self.clock;
+        entry
+    }
+
+    /// Keeps the entries that could not be guessed again, and then those that were used last.
+    fn forget_half(&mut self) {
+        let usual = self
+            .entries
+            .get(&ALL_ROUTES)
+            .map(|all| all.draws.clone())
+            .unwrap_or_default();
+        let mut entries: Vec<_> = self.entries.drain().collect();
+        entries.select_nth_unstable_by_key(MAX_ENTRIES / 2, |(id, entry)| {
+            let is_telling = entry.likeness.is_confirmed() || !are_same(&entry.draws, &usual);
+            std::cmp::Reverse((*id == ALL_ROUTES, is_telling, entry.used, *id))
+        });
+        self.entries
+            .extend(entries.into_iter().take(MAX_ENTRIES / 2));
+    }
+
+    /// An accepted answer told nothing, as an error page or a cached copy may not. The route's calls go on under the
+    /// guess, without waiting for more scouts.
+    pub fn assume(&mut self, route: &Route) {
+        if let (key, None) = self.own(route) {
+            self.entry(key).is_assumed = true;
+        }
+    }
+
+    /// A call that tested the guess for its route was refused, so the guess holds for all the time that was left.
+    pub fn on_test_refused(&mut self, route: &Route, wait: std::time::Duration) {
+        let guess = self.look_up(route).guess;
+        if let Some(family) = guess.and_then(|guess| self.entries.get_mut(&guess.family)) {
+            family.likeness.confirm_for(wait);
+        }
+    }
+
+    /// Returns the draws that the route has from now on.
+    pub fn learn(&mut self, route: &Route, lesson: Lesson<'_>) -> &[Draw] {
+        self.clock += 1;
+        let (mut key, own) = self.own(route);
+        match own.filter(|entry| !entry.is_assumed) {
+            None => self.teach_families(route, key, &lesson),
+            Some(entry) if key == route.id && entry.is_replaced_for(route, lesson.stated) => {
+                key = self.vary_by_owner(route);
+            }
+            Some(_) => {}
+        }
+        self.differ |= lesson.bucket.is_some();
+        let entry = self.entry(key);
+        entry.is_assumed = false;
+        entry.last_owner = route.owner_id();
+        entry.take_in(&lesson);
+        &entry.draws
+    }
+
+    /// The first answer on a route confirms or refutes what its families would have guessed.
+    fn teach_families(&mut self, route: &Route, key: Id, lesson: &Lesson<'_>) {
+        let mut families = route.families();
+        // A bucket that is named after a segment, as GitHub's `search` is, says nothing of the routes outside it.
+        let is_namesake = |segment| lesson.bucket.is_some() && segment == lesson.bucket;
+        if key != route.id || route.is_named() && is_namesake(Some(route.id)) {
+            families.clear();
+        } else if let Some(first) = families
+            .iter()
+            .position(|family| is_namesake(family.segment))
+        {
+            families.drain(..first);
+        }
+        let ids = || {
+            families
+                .iter()
+                .map(|family| family.id)
+                .chain((key != route.id).then_some(route.id))
+        };
+        let narrowest = ids().rfind(|id| self.entries.contains_key(id));
+        for id in ids() {
+            let is_new = !self.entries.contains_key(&id);
+            let family = self.entry(id);
+            if is_new {
+                family.draws = lesson.stated.into();
+            } else if !are_same(&family.draws, lesson.stated) {
+                if family.likeness.refute() {
+                    family.draws = lesson.stated.into();
+                }
+                self.differ = true;
+            } else if lesson.bucket.is_none() || Some(id) == narrowest {
+                // A host that names its quotas has several, so a thousand `/repos` say nothing about `/search`.
+                family.likeness.confirm();
+            }
+        }
+    }
+
+    /// Leaves the route's draws to the owner that was last answered. Returns the key of the present one.
+    fn vary_by_owner(&mut self, route: &Route) -> Id {
+        let entry = self.entry(route.id);
+        entry.varies_by_owner = true;
+        let (draws, last) = (entry.draws.clone(), entry.last_owner);
+        if let Some(last) = last {
+            self.entry(route.id.and_id(last)).draws = draws;
+        }
+        self.differ = true;
+        route.instance()
+    }
+
+    /// One route has shown that each owner has its own count of a quota, which is taken to hold on the others too.
+    pub fn count_by_owner(&mut self, quota: Id) {
+        let draws = self.entries.values_mut().flat_map(|entry| &mut entry.draws);
+        draws
+            .filter(|draw| **draw == Draw::shared(quota))
+            .for_each(|draw| draw.counter = Counter::OfOwner);
         self.differ = true;
     }
 
-    pub fn scouts(&mut self, id: Id) -> &mut Scouts {
-        &mut self.entry(id).scouts
-    }
-
-    /// A call on this route ended without showing what the route draws on.
-    pub fn on_no_news(&mut self, id: Id, seq: u64) {
-        if let Some(route) = self.list.iter_mut().find(|route| route.id == id) {
-            route.scouts.on_no_news(seq);
-        }
-    }
-
-    /// Takes a route to be like most others from now on.
-    pub fn set_ordinary(&mut self, id: Id) {
-        self.set(id, self.commonest, false);
-    }
-
-    pub fn restored(routes: impl Iterator<Item = Route>, differ: bool) -> Routes {
-        let mut routes = Routes {
-            list: routes.take(MAX_ROUTES).collect(),
-            commonest: 0,
-            differ,
+    /// How a route draws on a quota that it was not expected to state.
+    pub fn usual_draw(&self, quota: Id) -> Draw {
+        let by_owner = Draw {
+            quota,
+            counter: Counter::OfOwner,
         };
-        routes.recount();
-        routes
-    }
-
-    fn get(&self, id: Id) -> Option<&Route> {
-        self.list.iter().find(|route| route.id == id)
-    }
-
-    fn entry(&mut self, id: Id) -> &mut Route {
-        let at = self
-            .list
-            .iter()
-            .position(|route| route.id == id)
-            .unwrap_or_else(|| {
-                if self.list.len() >= MAX_ROUTES {
-                    let is_ordinary =
-                        |route: &Route| route.meters.is_none_or(|meters| meters == self.commonest);
-                    self.list
-                        .remove(self.list.iter().position(is_ordinary).unwrap_or(0));
-                }
-                self.list.push(Route {
-                    id,
-                    meters: None,
-                    scouts: Scouts::default(),
-                    is_special: false,
-                });
-                self.list.len() - 1
-            });
-        &mut self.list[at]
-    }
-
-    pub fn set(&mut self, id: Id, meters: Meters, is_special: bool) {
-        let route = self.entry(id);
-        let was_new = route.meters.replace(meters).is_none();
-        route.is_special = is_special;
-        if !(was_new && meters == self.commonest) {
-            self.recount();
+        let is_by_owner = self
+            .entries
+            .values()
+            .any(|entry| entry.draws.contains(&by_owner));
+        if is_by_owner {
+            by_owner
+        } else {
+            Draw::shared(quota)
         }
     }
 
-    /// Drops the meter at `at`, whose place the one at `moved` takes.
-    pub fn on_meter_removed(&mut self, at: usize, moved: usize) {
-        for meters in self
-            .list
-            .iter_mut()
-            .filter_map(|route| route.meters.as_mut())
-        {
-            let had_moved = at != moved && *meters & 1 << moved != 0;
-            *meters = *meters & !(1 << at | 1 << moved) | Meters::from(had_moved) << at;
+    /// The evidence against this route's counts being its own, once the route has been answered.
+    pub fn own_count(&mut self, route: &Route) -> Option<&mut OwnCount> {
+        self.entries
+            .get_mut(&route.id)
+            .map(|entry| &mut entry.own_count)
+    }
+
+    pub fn snapshot(&self) -> (Vec<snapshot::Route>, bool) {
+        let save = |(id, entry): (&Id, &Entry)| snapshot::Route {
+            id: *id,
+            draws: entry.draws.to_vec(),
+            confirmations: Some(entry.likeness.confirmations()),
+            is_assumed: entry.is_assumed,
+            varies_by_owner: entry.varies_by_owner,
+        };
+        let mut routes: Vec<_> = self.entries.iter().map(save).collect();
+        routes.sort_unstable_by_key(|route| route.id);
+        (routes, self.differ)
+    }
+
+    /// Replaces the facts, and keeps this worker's evidence about the routes that it knows.
+    pub fn restore(&mut self, saved: &[snapshot::Route], differ: bool) {
+        let mut entries = HashMap::with_capacity(saved.len().min(MAX_ENTRIES));
+        for route in saved.iter().take(MAX_ENTRIES) {
+            let entry = Entry {
+                draws: route.draws.iter().copied().take(MAX_DRAWS).collect(),
+                likeness: Likeness::restored(route.confirmations),
+                is_assumed: route.is_assumed,
+                varies_by_owner: route.varies_by_owner,
+                ..self.entries.remove(&route.id).unwrap_or_default()
+            };
+            entries.insert(route.id, entry);
         }
-        self.recount();
+        self.entries = entries;
+        self.differ = differ;
     }
+}
 
-    pub fn iter(&self) -> impl Iterator<Item = &Route> {
-        self.list.iter()
-    }
-
-    fn recount(&mut self) {
-        let mut counts: Vec<(Meters, u32)> = Vec::new();
-        for route in &self.list {
-            let Some(meters) = route.meters else { continue };
-            let at = counts
+impl Entry {
+    /// Whether an answer for another owner than the last states quotas in place of this entry's.
+    fn is_replaced_for(&self, route: &Route, stated: &[Draw]) -> bool {
+        let lacks = |these: &[Draw], those: &[Draw]| {
+            those
                 .iter()
-                .position(|(known, _)| *known == meters)
-                .unwrap_or_else(|| {
-                    counts.push((meters, 0));
-                    counts.len() - 1
-                });
-            counts[at].1 += u32::from(!route.is_special && meters != 0);
+                .any(|draw| these.iter().all(|own| own.quota != draw.quota))
+        };
+        let is_other_owner = self
+            .last_owner
+            .zip(route.owner_id())
+            .is_some_and(|(last, owner)| last != owner);
+        is_other_owner && lacks(&self.draws, stated) && lacks(stated, &self.draws)
+    }
+
+    /// One answer that leaves a quota out does not undo the others, since some servers state only the lowest.
+    fn take_in(&mut self, lesson: &Lesson<'_>) {
+        let is_stated = |own: &Draw| lesson.stated.iter().any(|draw| draw.quota == own.quota);
+        let is_passing_over = !lesson.stated.is_empty() && !self.draws.iter().all(is_stated);
+        let has_new = lesson.stated.iter().any(|draw| !self.draws.contains(draw));
+        self.passed_over = if is_passing_over {
+            self.passed_over.saturating_add(1)
+        } else {
+            0
+        };
+        let has_moved = self.passed_over >= PASSED_OVER_LIMIT;
+        if has_new || has_moved || !lesson.expired.is_empty() {
+            self.draws.retain(|own| {
+                !has_moved && !is_stated(own) && !lesson.expired.contains(&own.quota)
+            });
+            self.draws.insert_from_slice(0, lesson.stated);
+            self.draws.truncate(MAX_DRAWS);
+            self.passed_over = 0;
         }
-        self.differ |= counts.len() > 1;
-        let candidates = counts.into_iter().rev().filter(|(_, count)| *count > 0);
-        self.commonest = candidates
-            .max_by_key(|(_, count)| *count)
-            .map_or(0, |(meters, _)| meters);
     }
 }

@@ -11,7 +11,7 @@ const MAX_WINDOW: Duration = Duration::from_secs(366 * 86_400);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Terms {
-    /// The same in every answer that states the quota, and in every store.
+    /// The meter's id, which is the same in every store.
     pub id: Id,
     pub unit: Unit,
     pub kind: Kind,
@@ -36,17 +36,19 @@ pub(crate) enum Kind {
 }
 
 impl Terms {
+    /// The same in every answer that states the quota.
     pub(super) fn id_of(quota: &Quota) -> Id {
         let window = quota.window.map_or(0, |window| window.as_secs());
-        let id = quota.source.and_id(quota.bucket.unwrap_or(Id::EMPTY));
-        id.and_number(quota.limit.unwrap_or(0)).and_number(window)
+        let id = quota.source.and_id(quota.bucket_id().unwrap_or(Id::EMPTY));
+        let id = id.and_number(quota.limit.unwrap_or(0)).and_number(window);
+        quota.partition.map_or(id, |partition| id.and_id(partition))
     }
 
-    pub(super) fn of(quota: &Quota) -> Terms {
-        let limit = quota.limit.map(amount);
+    pub(super) fn of(id: Id, quota: &Quota) -> Terms {
+        let limit = quota.limit.filter(|limit| *limit > 0).map(amount);
         let size = limit.unwrap_or(1);
         Terms {
-            id: Terms::id_of(quota),
+            id,
             unit: quota.unit,
             kind: Kind::Counted,
             limit,

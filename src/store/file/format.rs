@@ -9,7 +9,7 @@ use crate::{
     headers::{Id, Unit},
     pace::{
         Rules, Time,
-        snapshot::{self, Kind, Snapshot},
+        snapshot::{self, Counter, Kind, Snapshot},
     },
 };
 
@@ -44,6 +44,9 @@ struct Budget {
     quotas: Vec<Quota>,
     routes: Vec<Route>,
     routes_differ: bool,
+    /// Until when each route that a refusal holds is held.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    held_routes: Vec<(u32, i64)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,13 +63,29 @@ struct Quota {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Route {
     id: u32,
+    /// The quotas whose one count it shares with other routes.
     quotas: Vec<u32>,
+    /// Release 0.1 needs this field. It is no longer read.
     special: bool,
+    /// Release 0.1 has none of this, and its routes are first path segments.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    learned: Option<Learned>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Learned {
+    confirmations: u8,
+    /// The quotas of which the route has its own count, and those of which each owner has.
+    of_route: Vec<u32>,
+    of_owner: Vec<u32>,
+    varies_by_owner: bool,
 }
 
 /// What was spent under one written limit.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Spending {
+    /// The account. For a limit on all calls it is the hash of the unit.
     unit: u32,
     per: u64,
     /// When each amount stops counting.
@@ -120,7 +139,7 @@ impl Entry {
         let written = facts.accounts.iter().map(|account| {
             let expiries = account.expiries(clocks.now).into_iter();
             Spending {
-                unit: account.unit.as_number(),
+                unit: account.id.as_number(),
                 per: micros(account.per),
                 until: expiries
                     .map(|(time, amount)| (clocks.to_wall(time), amount.unsigned_abs()))
@@ -138,7 +157,8 @@ impl Entry {
                 .collect(),
         };
         let is_empty = entry.held_until == 0 && entry.gap.is_none() && entry.written.is_empty();
-        (!is_empty || !entry.budget.quotas.is_empty()).then_some(entry)
+        (!is_empty || !entry.budget.quotas.is_empty() || !entry.budget.held_routes.is_empty())
+            .then_some(entry)
     }
 
     /// Until when it is surely of use. The file drops the entries for which this is earliest.
@@ -175,21 +195,23 @@ impl Entry {
     pub fn recall(&self, snapshot: &mut Snapshot, rules: &Rules, clocks: Clocks) -> Time {
         let stated_time = |stored| self.local(stored, clocks).min(clocks.now + rules.max_hold);
         snapshot.facts.budget = self.budget.recall(clocks.now, stated_time);
-        for limit in &rules.limits {
-            let is_its = |spending: &&Spending| {
-                (spending.unit, spending.per) == (limit.unit.id().as_number(), micros(limit.per))
-            };
-            let parts = self
-                .written
-                .iter()
-                .find(is_its)
-                .into_iter()
-                .flat_map(|spending| &spending.until);
-            let expiries =
-                parts.map(|(until, amount)| (self.local(*until, clocks), count(*amount)));
-            let account =
-                snapshot::Account::from_expiries(limit.unit.id(), limit.per, expiries, clocks.now);
-            snapshot.facts.accounts.push(account);
+        for spending in &self.written {
+            let (id, per) = (
+                Id::from_number(spending.unit),
+                Duration::from_micros(spending.per),
+            );
+            if rules.limits.iter().any(|limit| limit.per == per) {
+                let expiries = spending
+                    .until
+                    .iter()
+                    .map(|(until, amount)| (self.local(*until, clocks), count(*amount)));
+                snapshot
+                    .facts
+                    .accounts
+                    .push(snapshot::Account::from_expiries(
+                        id, per, expiries, clocks.now,
+                    ));
+            }
         }
         snapshot.guesses = self
             .gap
@@ -238,18 +260,18 @@ impl Budget {
                 .map_or(0, |reset| clocks.to_wall(reset.latest)),
             held_until: clocks.to_wall(quota.held_until),
         });
-        let routes = budget.routes.into_iter().filter_map(|route| {
-            let quotas = route.quotas?.into_iter().map(Id::as_number).collect();
-            Some(Route {
-                id: route.id.as_number(),
-                quotas,
-                special: route.is_special,
-            })
-        });
+        let answered = budget.routes.iter().filter(|route| !route.is_assumed);
+        let held = budget
+            .barriers
+            .iter()
+            .filter(|barrier| barrier.held_until > clocks.now);
         Budget {
             quotas: quotas.collect(),
-            routes: routes.collect(),
+            routes: answered.map(Route::of).collect(),
             routes_differ: budget.routes_differ,
+            held_routes: held
+                .map(|barrier| (barrier.id.as_number(), clocks.to_wall(barrier.held_until)))
+                .collect(),
         }
     }
 
@@ -260,20 +282,61 @@ impl Budget {
             .iter()
             .filter(|quota| local(quota.reset.max(quota.held_until)) > now);
         let quotas: Vec<_> = current.map(|quota| quota.recall(now, &local)).collect();
-        if quotas.is_empty() {
-            return snapshot::Budget::default();
-        }
-        let routes = self.routes.iter().map(|route| snapshot::Route {
-            id: Id::from_number(route.id),
-            quotas: Some(route.quotas.iter().copied().map(Id::from_number).collect()),
-            is_special: route.special,
-            scouts: Default::default(),
-        });
+        let held = self
+            .held_routes
+            .iter()
+            .map(|(id, until)| snapshot::Barrier {
+                id: Id::from_number(*id),
+                held_until: local(*until),
+                scouts: Default::default(),
+                answers_needed: 1,
+            });
+        let routes = self.routes.iter().filter(|_| !quotas.is_empty());
         snapshot::Budget {
-            quotas,
-            routes: routes.collect(),
+            routes: routes.map(Route::recall).collect(),
+            barriers: held.collect(),
             routes_differ: self.routes_differ,
+            quotas,
         }
+    }
+}
+
+impl Route {
+    fn of(route: &snapshot::Route) -> Route {
+        let ids = |counter| {
+            let draws = route.draws.iter().filter(|draw| draw.counter == counter);
+            draws.map(|draw| draw.quota.as_number()).collect()
+        };
+        Route {
+            id: route.id.as_number(),
+            quotas: ids(Counter::Shared),
+            special: false,
+            learned: Some(Learned {
+                confirmations: route.confirmations.unwrap_or(u8::MAX),
+                of_route: ids(Counter::OfRoute),
+                of_owner: ids(Counter::OfOwner),
+                varies_by_owner: route.varies_by_owner,
+            }),
+        }
+    }
+
+    fn recall(&self) -> snapshot::Route {
+        let shared = self.quotas.iter().copied().map(Id::from_number);
+        let mut route = snapshot::Route::of_format_1(Id::from_number(self.id), shared);
+        if let Some(learned) = &self.learned {
+            route.confirmations = Some(learned.confirmations);
+            route.varies_by_owner = learned.varies_by_owner;
+            for (ids, counter) in [
+                (&learned.of_route, Counter::OfRoute),
+                (&learned.of_owner, Counter::OfOwner),
+            ] {
+                route.draws.extend(ids.iter().map(|id| snapshot::Draw {
+                    quota: Id::from_number(*id),
+                    counter,
+                }));
+            }
+        }
+        route
     }
 }
 

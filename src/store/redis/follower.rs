@@ -336,12 +336,7 @@ impl Follower {
             state.inherit(host.state(), shift, now.time());
         }
         if let Some(since) = alone_since {
-            state.absorb(
-                host.state(),
-                since.shifted(now.skew - shift),
-                rules,
-                now.time(),
-            );
+            state.absorb(host.state(), since.shifted(now.skew - shift), now.time());
         }
         *host.state_mut() = state;
         self.roster = roster;

@@ -160,8 +160,8 @@ struct Route {
     id: u32,
     /// One bit for each meter, by position.
     meters: Option<u64>,
-    next_scout: Micros,
-    is_special: bool,
+    _next_scout: Micros,
+    _is_special: bool,
 }
 
 #[derive(Deserialize)]
@@ -217,17 +217,17 @@ impl Stored {
                 let drawn = (0..u64::BITS)
                     .zip(&self.meters)
                     .filter(move |(position, _)| bits >> position & 1 == 1);
-                drawn.map(|(_, meter)| Id::from_number(meter.id)).collect()
+                drawn
+                    .map(|(_, meter)| Id::from_number(meter.id))
+                    .collect::<Vec<_>>()
             };
-            snapshot::Route {
-                id: Id::from_number(route.id),
-                quotas: route.meters.map(ids),
-                is_special: route.is_special,
-                scouts: scouts(0, route.next_scout),
-            }
+            Some(snapshot::Route::of_format_1(
+                Id::from_number(route.id),
+                ids(route.meters?),
+            ))
         };
         let account = |account: &Account| snapshot::Account {
-            unit: Id::from_number(account.unit),
+            id: Id::from_number(account.unit),
             per: account.per,
             log: account.log.read(),
         };
@@ -256,7 +256,8 @@ impl Stored {
             },
             budget: snapshot::Budget {
                 quotas: self.meters.iter().map(Meter::read).collect(),
-                routes: self.routes.iter().map(route).collect(),
+                routes: self.routes.iter().filter_map(route).collect(),
+                barriers: Vec::new(),
                 routes_differ: self.routes_differ,
             },
             accounts: self.accounts.iter().map(account).collect(),
@@ -392,11 +393,8 @@ pub(super) mod tests {
 
     /// The figures are those of that release's own status, taken as the sample was.
     pub fn assert_is_the_busy_sample(snapshot: &Snapshot, roster: &Roster) {
-        let written = |unit, count, per| WrittenLimit {
-            unit: Unit::new(unit),
-            count,
-            per: Duration::from_secs(per),
-        };
+        let written =
+            |unit, count, per| WrittenLimit::new(Unit::new(unit), count, Duration::from_secs(per));
         let rules = Rules {
             limits: vec![
                 written("requests", 1_000, 3_600),
@@ -441,14 +439,15 @@ pub(super) mod tests {
         );
 
         let budget = &snapshot.facts.budget;
-        let drawn_on = |route| {
-            budget
-                .routes
-                .iter()
-                .find(|known| known.id == Id::of(route))
-                .unwrap()
-                .quotas
-                .clone()
+        let drawn_on = |name| {
+            let route = budget.routes.iter().find(|known| known.id == Id::of(name));
+            route.map(|route| {
+                route
+                    .draws
+                    .iter()
+                    .map(|draw| draw.quota)
+                    .collect::<Vec<_>>()
+            })
         };
         let ids: Vec<_> = budget.quotas.iter().map(|quota| quota.terms.id).collect();
         assert_eq!(drawn_on("core").unwrap(), ids[..2]);

@@ -6,11 +6,11 @@ use http::StatusCode;
 
 use super::Meter;
 use crate::{
-    headers::{Quota, Unit},
+    headers::{Id, Quota, Unit},
     pace::{
         Form, Observation, Ticket, Time,
-        call::amount,
-        guess::{Evidence, Price},
+        call::{amount, cost_in},
+        guess::{Evidence, OwnCount, Payer, Price, Split},
         quota::{
             Basis, Charge, Kind, Terms,
             ledger::Count,
@@ -23,10 +23,23 @@ use crate::{
 /// Answers quicker than this have crossed no network, so no distant counter trails them.
 const MIN_LAGGING_ANSWER: Duration = Duration::from_millis(1);
 
+fn payer(seen: &Observation<'_>) -> Payer {
+    Payer {
+        route: seen.call.route.id,
+        owner: seen.call.route.owner_id(),
+    }
+}
+
 impl Meter {
+    /// The count of one route or owner, which this answer is the first to state. Its call went as a scout, so no
+    /// other call in flight is charged to it.
+    pub fn of_one(id: Id, quota: &Quota) -> Meter {
+        Meter::blank(Terms::of(id, quota))
+    }
+
     /// A quota that this answer is the first to state.
     pub fn new(quota: &Quota, seen: &Observation<'_>) -> Meter {
-        let mut meter = Meter::blank(Terms::of(quota));
+        let mut meter = Meter::of_one(Terms::id_of(quota), quota);
         let cost = match seen.call.stated_cost(quota.unit.id()) {
             _ if quota.unit.id() == Unit::CONCURRENT => 1,
             Some(cost) => cost,
@@ -56,7 +69,63 @@ impl Meter {
                 seen.context.now,
             );
         }
+        // The first count is the witness for all later ones.
+        quota
+            .remaining
+            .and_then(|remaining| meter.compare(quota, amount(remaining), seen));
         meter
+    }
+
+    /// The window that a reset is cut to. One that lies beyond the stated window is believed only once a scout that
+    /// left at the window's end has been refused.
+    fn reset_bound(&self) -> Option<Duration> {
+        self.terms.window.filter(|_| !self.has_long_resets)
+    }
+
+    /// The wait until a stated reset, as far as it is believed.
+    pub fn reset_in(&self, quota: &Quota) -> Option<Duration> {
+        quota
+            .reset_in
+            .map(|wait| wait.min(self.reset_bound().unwrap_or(wait)))
+    }
+
+    fn evidence(&self, quota: &Quota, remaining: i64, seen: &Observation<'_>) -> Evidence {
+        Evidence {
+            remaining,
+            size: self.terms.size,
+            cost: self.price(seen.call, seen.context.now).need(),
+            window: self.span().window,
+            reset: Reset::stated(quota, self.reset_bound(), TRANSIT, seen),
+            is_refusal: seen.answer.kind.is_over_limit(),
+            retry_after: seen.answer.signals.retry_after,
+            departed: seen.ticket.departed,
+            now: seen.context.now,
+        }
+    }
+
+    /// Holds a count against the earlier ones. Returns the split that it proves, in which case it is not this meter's.
+    pub fn compare(
+        &mut self,
+        quota: &Quota,
+        remaining: i64,
+        seen: &Observation<'_>,
+    ) -> Option<Split> {
+        let count = self.evidence(quota, remaining, seen);
+        // A count that lags, or that a free call brings, stands still without contradicting anything.
+        let may_stand_still =
+            self.lag.trial(count.window, count.now).is_some() || seen.call.form != Form::Plain;
+        if may_stand_still && remaining >= count.size - 1 || self.terms.limit.is_none() {
+            return None;
+        }
+        let before = self.charge(seen.ticket).and_then(|charge| charge.witness);
+        self.shared_count
+            .on_count(&count, payer(seen), before, self.ledger.credit())
+    }
+
+    /// Returns whether a count ends the guess that this meter keeps a count of its own.
+    pub fn refutes(&self, guess: &mut OwnCount, remaining: i64, ticket: &Ticket) -> bool {
+        let was_charged = self.charge(ticket).is_some() && !self.costs.has_dear_route();
+        was_charged && guess.on_later_count(remaining, self.ledger.credit(), self.terms.size)
     }
 
     /// An answer states this quota. `uncounted_kind` is how to keep to it if it has no count. Returns whether the
@@ -69,7 +138,14 @@ impl Meter {
     ) -> bool {
         let (ticket, now) = (seen.ticket, seen.context.now);
         let remaining = quota.remaining.map(amount);
-        let charge = self.charge(ticket).unwrap_or_else(|| {
+        if let Some(needed) = cost_in(&seen.answer.needs, self.terms.unit.id()) {
+            self.costs
+                .on_stated_cost(seen.call.cost_key(), needed, self.span().window, now);
+        }
+        let charged = self
+            .charge(ticket)
+            .filter(|charge| charge.basis != Basis::Unforeseen);
+        let charge = charged.unwrap_or_else(|| {
             let cost = self.price(seen.call, now).need();
             self.spend(cost, Basis::Unforeseen, ticket.admitted)
         });
@@ -83,7 +159,11 @@ impl Meter {
             None if !is_count_missing => uncounted_kind,
             _ => Kind::Counted,
         };
-        self.passed_over = 0;
+        self.bucket = quota.bucket;
+        let is_refused_scout =
+            seen.answer.kind.is_over_limit() && matches!(charge.basis, Basis::Reset | Basis::Test);
+        self.has_long_resets |=
+            is_refused_scout && quota.is_empty() && quota.reset_in > self.reset_in(quota);
         let is_over_lone_limit = self.is_over_lone_limit(&charge, seen);
         self.ledger
             .on_stated(&charge, remaining, quota.reset_in.is_some(), seen);
@@ -140,21 +220,11 @@ impl Meter {
             .terms
             .limit
             .unwrap_or(self.terms.size.max(remaining + 1));
-        let reset = Reset::stated(quota, TRANSIT, seen);
+        let reset = Reset::stated(quota, self.reset_bound(), TRANSIT, seen);
         if let Some(reset) = reset {
             self.outlook.on_reset(quota, reset, charge.cost, seen);
         }
-        let mut evidence = Evidence {
-            remaining,
-            size: self.terms.size,
-            cost: self.price(seen.call, now).need(),
-            window: self.span().window,
-            reset,
-            is_refusal: seen.answer.kind.is_over_limit(),
-            retry_after: seen.answer.signals.retry_after,
-            departed: ticket.departed,
-            now,
-        };
+        let mut evidence = self.evidence(quota, remaining, seen);
         if self.is_dearer_than_thought(&evidence, seen) {
             self.costs.on_too_dear(seen.call.cost_key(), &evidence);
             evidence.cost = remaining + 1;
@@ -196,7 +266,7 @@ impl Meter {
         if evidence.is_shortage()
             && charge.basis == Basis::Credit
             && ticket.seq >= self.born_seq
-            && !self.costs.has_dear_endpoint()
+            && !self.costs.has_dear_route()
         {
             self.lag.on_refused(&evidence);
         }
@@ -233,15 +303,25 @@ impl Meter {
     }
 
     /// Whether a refusal for want of this quota can have come of a wrong guess, and not of a broken promise.
-    pub fn was_guessing(&self, ticket: &Ticket) -> bool {
-        match self.charge(ticket).map(|charge| charge.basis) {
-            Some(Basis::Test | Basis::Free) => true,
-            Some(Basis::Credit | Basis::Reset) => {
-                let has_guessed_costs =
-                    self.costs.has_dear_endpoint() || self.costs.has_sent_free_calls();
-                ticket.seq >= self.born_seq && has_guessed_costs
+    pub fn was_guessing(&self, seen: &Observation<'_>) -> bool {
+        let Some(charge) = self.charge(seen.ticket) else {
+            // Its route was guessed not to draw on a quota that we knew to be low.
+            return self.last_charged.is_some();
+        };
+        let has_guessed_costs = self.costs.has_dear_route() || self.costs.has_sent_free_calls();
+        let may_be_other_count =
+            self.shared_count
+                .is_unsure(payer(seen), charge.witness, seen.context.now);
+        match charge.basis {
+            Basis::Test | Basis::Free | Basis::Unforeseen => true,
+            Basis::Credit | Basis::Reset => {
+                if seen.ticket.seq < self.born_seq {
+                    // It went in a crowd before the quota was known, on the guess that its route had none or another.
+                    seen.ticket.level > 1
+                } else {
+                    has_guessed_costs || may_be_other_count
+                }
             }
-            Some(Basis::Unforeseen) | None => false,
         }
     }
 

@@ -15,18 +15,15 @@ use super::{
     uncounted::Uncounted,
 };
 use crate::{
-    headers::Id,
+    headers::{Bucket, Id},
     pace::{
         Call, Context, QuotaView, Ticket, Time,
         call::Mark,
-        guess::{EndpointCosts, Lag, Price, Stranger},
+        guess::{Lag, Price, RouteCosts, SharedCount, Stranger},
         log::{Log, Span},
         snapshot,
     },
 };
-
-/// After this many answers in a row that state other quotas and not this one, a route has moved to those.
-const PASSED_OVER_LIMIT: u8 = 4;
 
 #[derive(Clone, Debug)]
 pub(super) struct Meter {
@@ -41,11 +38,14 @@ pub(super) struct Meter {
     /// The last call charged, and when the one before it was, in case the last never leaves.
     last_charged: Option<Mark>,
     charged_before: Time,
-    /// Answers in a row that stated other quotas and not this one.
-    passed_over: u8,
+    /// The server's name for the quota, which no store keeps.
+    bucket: Option<Bucket>,
+    /// A scout that left at the end of the stated window was refused, so resets beyond it are true.
+    has_long_resets: bool,
+    shared_count: SharedCount,
     outlook: Outlook,
     uncounted: Uncounted,
-    costs: EndpointCosts,
+    costs: RouteCosts,
     stranger: Stranger,
     lag: Lag,
 }
@@ -62,10 +62,12 @@ impl Meter {
             born_cost: 1,
             last_charged: None,
             charged_before: Time::PAST,
-            passed_over: 0,
+            bucket: None,
+            has_long_resets: false,
+            shared_count: SharedCount::default(),
             outlook: Outlook::default(),
             uncounted: Uncounted::default(),
-            costs: EndpointCosts::default(),
+            costs: RouteCosts::default(),
             stranger: Stranger::default(),
             lag: Lag::default(),
         }
@@ -75,9 +77,42 @@ impl Meter {
         self.terms.id
     }
 
-    /// When the quota was last stated, or until when it is held if that is later.
+    /// Whether the server gives the quota a name.
+    pub fn is_named(&self) -> bool {
+        self.bucket.is_some()
+    }
+
+    pub fn shared_count(&self) -> &SharedCount {
+        &self.shared_count
+    }
+
+    pub fn confirm_shared_count(&mut self) {
+        self.shared_count.confirm();
+    }
+
+    /// This meter under another id. The calls in flight stay with the original.
+    pub fn copy_as(&self, id: Id) -> Meter {
+        let mut copy = Meter {
+            terms: Terms { id, ..self.terms },
+            born_seq: 0,
+            shared_count: SharedCount::default(),
+            ..self.clone()
+        };
+        copy.on_abandoned(1.0);
+        copy
+    }
+
+    #[cfg(test)]
+    pub fn in_flight(&self) -> i64 {
+        self.ledger.in_flight()
+    }
+
+    /// When the quota was last stated or charged, or until when it is held or spent if that is later.
     pub fn last_relevant(&self) -> Time {
-        self.ledger.stated_at().max(self.held_until)
+        self.ledger
+            .stated_at()
+            .max(self.last_charged_at())
+            .max(self.blocks_until())
     }
 
     /// Whether the quota says how fast calls may go. A limit whose window is unknown does not.
@@ -138,6 +173,7 @@ impl Meter {
                 cost,
                 sent: cost,
                 done: 0,
+                witness: None,
             });
         }
         ticket
@@ -145,6 +181,19 @@ impl Meter {
             .iter()
             .find(|charge| charge.meter == self.id())
             .copied()
+    }
+
+    /// A call goes that may not draw on this quota at all. It takes credit if there is some, and never the unit that
+    /// the reset promises, which the calls that are known to need it wait for.
+    pub fn on_test(&mut self, call: &Call, ticket: &mut Ticket, context: Context<'_>) {
+        let cost = self.price(call, context.now).need();
+        let charge = match self.terms.kind {
+            Kind::Counted if cost <= self.ledger.credit() => {
+                self.spend(cost, Basis::Credit, context.now)
+            }
+            _ => self.spend(0, Basis::Unforeseen, context.now),
+        };
+        ticket.charges.push(charge);
     }
 
     pub fn on_send(&mut self, call: &Call, ticket: &mut Ticket, context: Context<'_>) {
@@ -209,6 +258,7 @@ impl Meter {
             cost,
             sent,
             done,
+            witness: self.shared_count.witness(),
         }
     }
 
@@ -251,12 +301,6 @@ impl Meter {
     /// This share of the calls in flight will never be answered.
     pub fn on_abandoned(&mut self, share: f64) {
         self.ledger.on_abandoned(share);
-    }
-
-    /// Returns whether the route seems to have moved to other quotas.
-    pub fn on_passed_over(&mut self) -> bool {
-        self.passed_over = self.passed_over.saturating_add(1);
-        self.passed_over >= PASSED_OVER_LIMIT
     }
 
     pub fn hold_until(&mut self, until: Time) {
@@ -305,6 +349,7 @@ impl Meter {
         };
         QuotaView {
             unit,
+            bucket: self.bucket,
             limit: limit.map(i64::unsigned_abs),
             remaining: (kind == Kind::Counted).then_some(self.ledger.remaining().unsigned_abs()),
             credit: credit.max(0).unsigned_abs(),

@@ -9,21 +9,15 @@ use crate::pace::{
         Basis, Demand, Kind,
         spread::{self, Gap},
     },
-    wait::Claims,
+    wait::{Claims, NO_CLAIM},
 };
 
 impl Meter {
-    /// `claim` stands for this quota among the things that calls compete for.
-    pub fn check(
-        &self,
-        call: &Call,
-        context: Context<'_>,
-        claim: Claims,
-        wait: &mut Wait,
-    ) -> Result<(), Denial> {
+    pub fn check(&self, call: &Call, context: Context<'_>, wait: &mut Wait) -> Result<(), Denial> {
         let price = self.price(call, context.now);
         if let (Price::Known(cost), Some(limit)) = (price, self.terms.limit)
             && cost > limit
+            && !self.is_stale(context.now)
         {
             return Err(Denial::NeverFits {
                 unit: self.terms.unit,
@@ -32,31 +26,37 @@ impl Meter {
             });
         }
         check_pause(self.held_until, call, context.rules, context.now)?;
-        wait.firm(self.held_until, Reason::Hold, claim);
-
         let demand = self.demand(call, price, context);
+        let is_counted = self.terms.kind == Kind::Counted;
+        let has_credit = is_counted && self.has_credit_for(demand);
+        // A free call draws on nothing, so it does not wait behind those that lack the quota.
+        let seems_free = (!has_credit
+            || price == Price::OftenFree && context.rules.pacing != Pacing::Even)
+            && self.may_be_free(call, context.now);
+        if is_counted && (demand.cost == 0 || seems_free) {
+            wait.firm(self.held_until, Reason::Hold, NO_CLAIM);
+            return Ok(());
+        }
+        let claim = wait.draw_on(self.id());
+        wait.firm(self.held_until, Reason::Hold, claim);
         match self.terms.kind {
-            Kind::Counted if self.has_credit_for(demand) => {
+            Kind::Counted if has_credit => {
                 self.check_with_credit(price, demand, context, claim, wait)
             }
-            // A free call draws on nothing, so it does not wait behind those that lack the quota.
-            Kind::Counted if self.may_be_free(call, context.now) => return Ok(()),
             Kind::Counted => self.check_without_credit(call, price, context, claim, wait),
             Kind::Spread | Kind::Logged => {
                 self.uncounted
                     .check(demand, self.books(context), claim, wait)
             }
             Kind::Concurrent
-                if self.ledger.in_flight() < self.terms.size / i64::from(context.share) => {}
-            Kind::Concurrent => {
-                wait.soft(
-                    demand.last_charged + context.timing.scout_interval(),
-                    Reason::Concurrency,
-                    claim,
-                );
-            }
+                if self.ledger.in_flight()
+                    < (self.terms.size / i64::from(context.share)).max(1) => {}
+            Kind::Concurrent => wait.soft(
+                self.bounded(Time::NEVER, context),
+                Reason::Concurrency,
+                claim,
+            ),
         }
-        wait.draws |= claim;
         Ok(())
     }
 

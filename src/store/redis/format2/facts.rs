@@ -89,9 +89,11 @@ pub(super) struct Budget {
     routes: Vec<Route>,
     #[prost(bool, tag = "3")]
     routes_differ: bool,
+    #[prost(message, repeated, tag = "4")]
+    barriers: Vec<Barrier>,
 }
 
-field_by_field!(Budget stores snapshot::Budget: quotas, routes, routes_differ);
+field_by_field!(Budget stores snapshot::Budget: quotas, routes, routes_differ, barriers);
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Quota {
@@ -180,14 +182,14 @@ field_by_field!(Entry stores snapshot::Entry: first, last, amount);
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Account {
     #[prost(fixed32, tag = "1")]
-    unit: u32,
+    id: u32,
     #[prost(uint64, tag = "2")]
     per: u64,
     #[prost(message, required, tag = "3")]
     log: Log,
 }
 
-field_by_field!(Account stores snapshot::Account: unit, per, log);
+field_by_field!(Account stores snapshot::Account: id, per, log);
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Terms {
@@ -247,33 +249,57 @@ impl Stores<snapshot::Terms> for Terms {
 pub(super) struct Route {
     #[prost(fixed32, tag = "1")]
     id: u32,
-    #[prost(bool, tag = "2")]
-    is_answered: bool,
-    #[prost(fixed32, repeated, tag = "3")]
-    quotas: Vec<u32>,
+    #[prost(message, repeated, tag = "2")]
+    draws: Vec<Draw>,
+    #[prost(uint32, optional, tag = "3")]
+    confirmations: Option<u32>,
     #[prost(bool, tag = "4")]
-    is_special: bool,
-    #[prost(message, required, tag = "5")]
+    is_assumed: bool,
+    #[prost(bool, tag = "5")]
+    varies_by_owner: bool,
+}
+
+field_by_field!(Route stores snapshot::Route: id, draws, confirmations, is_assumed, varies_by_owner);
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Draw {
+    #[prost(fixed32, tag = "1")]
+    quota: u32,
+    /// 0 shared, 1 of the route, 2 of the owner. Any other is read as shared, which spends the least.
+    #[prost(uint32, tag = "2")]
+    counter: u32,
+}
+
+field_by_field!(Draw stores snapshot::Draw: quota, counter);
+
+impl Stores<snapshot::Counter> for u32 {
+    fn write(counter: snapshot::Counter) -> u32 {
+        match counter {
+            snapshot::Counter::Shared => 0,
+            snapshot::Counter::OfRoute => 1,
+            snapshot::Counter::OfOwner => 2,
+        }
+    }
+
+    fn read(self) -> snapshot::Counter {
+        match self {
+            1 => snapshot::Counter::OfRoute,
+            2 => snapshot::Counter::OfOwner,
+            _ => snapshot::Counter::Shared,
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Barrier {
+    #[prost(fixed32, tag = "1")]
+    id: u32,
+    #[prost(int64, tag = "2")]
+    held_until: i64,
+    #[prost(message, required, tag = "3")]
     scouts: Scouts,
+    #[prost(uint32, tag = "4")]
+    answers_needed: u32,
 }
 
-impl Stores<snapshot::Route> for Route {
-    fn write(route: snapshot::Route) -> Route {
-        Route {
-            id: Stores::write(route.id),
-            is_answered: route.quotas.is_some(),
-            quotas: Stores::write(route.quotas.unwrap_or_default()),
-            is_special: route.is_special,
-            scouts: Stores::write(route.scouts),
-        }
-    }
-
-    fn read(self) -> snapshot::Route {
-        snapshot::Route {
-            id: self.id.read(),
-            quotas: self.is_answered.then(|| self.quotas.read()),
-            is_special: self.is_special,
-            scouts: self.scouts.read(),
-        }
-    }
-}
+field_by_field!(Barrier stores snapshot::Barrier: id, held_until, scouts, answers_needed);

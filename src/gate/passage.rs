@@ -1,0 +1,149 @@
+//! A call's way to its host. It has a place at the host or at its scope, and under a policy with scopes a second
+//! place at the host's *common* entry.
+//!
+//! The common entry has what all scopes share: the scouts, streak and backoff of a hold, and the written limits that
+//! go across scopes. While it has nothing to say, calls go round it, so that scopes do not contend for one queue.
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use super::{Host, Place, Receipt, Setback};
+use crate::{
+    Error, HoldCovers,
+    pace::{Answer, Time},
+};
+
+pub(crate) struct Passage {
+    own: Place,
+    common: Option<Box<Place>>,
+}
+
+impl Passage {
+    pub fn new(own: Place, common: Option<Place>) -> Passage {
+        Passage {
+            own,
+            common: common.map(Box::new),
+        }
+    }
+
+    /// The place at the call's own host or scope.
+    pub fn own(&self) -> &Place {
+        &self.own
+    }
+
+    pub fn own_mut(&mut self) -> &mut Place {
+        &mut self.own
+    }
+
+    pub fn waited(&self) -> Duration {
+        self.own.waited()
+            + self
+                .common
+                .as_ref()
+                .map_or(Duration::ZERO, |common| common.waited())
+    }
+
+    /// Ready once the next attempt has been admitted at both places.
+    pub fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        let (own, Some(common)) = (&mut self.own, &mut self.common) else {
+            return self.own.poll_turn(cx);
+        };
+        if common.is_queued() {
+            ready!(poll_common(own, common, cx))?;
+        }
+        own.set_waited_elsewhere(common.waited());
+        if own.poll_turn(cx)?.is_pending() {
+            // Other scopes must not wait for a turn that this call cannot use.
+            if own.is_blocked() {
+                common.give_back();
+            }
+            common.on_delay();
+            return Poll::Pending;
+        }
+        if common.is_outside() && has_a_say(common.host()) {
+            return poll_common(own, common, cx);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// The inner service was not ready at once, so the departure needs confirming.
+    pub fn on_delay(&mut self) {
+        self.own.on_delay();
+        self.common.iter_mut().for_each(|common| common.on_delay());
+    }
+
+    /// Returns false if the call must wait for another turn.
+    pub fn depart(&mut self) -> bool {
+        let Some(common) = self.common.as_mut().filter(|common| !common.is_outside()) else {
+            return self.own.depart();
+        };
+        let may_leave = common.depart() && self.own.depart();
+        if !may_leave {
+            common.give_back();
+        }
+        may_leave
+    }
+
+    /// `other` is the host that gave the answer, if the call was redirected beneath the layer. `None` is returned
+    /// unless the answer is a refusal.
+    pub fn on_answer(&mut self, answer: &Answer, other: Option<&Arc<Host>>) -> Option<Setback> {
+        let holds_host =
+            other.is_none() && answer.kind.is_refusal() && answer.covers == HoldCovers::Host;
+        // The common entry hears first. A hold that the scope had begun would make its refusal look like old news.
+        if let Some(common) = self.common.as_mut().filter(|common| !common.is_outside()) {
+            common.on_answer(&if holds_host {
+                answer.without_quotas()
+            } else {
+                Answer::bare()
+            });
+        }
+        let setback = match other {
+            Some(other) => self.own.on_answer_from(other, answer),
+            None => self.own.on_answer(answer),
+        };
+        if let Some(common) = self
+            .common
+            .as_ref()
+            .filter(|common| holds_host && !common.host().shares_holds())
+        {
+            let until = self.own.host().lock().held_until();
+            common.host().lock().hold_until(until);
+        }
+        setback
+    }
+
+    /// The means to correct what the last attempt was charged, if that was an estimate.
+    pub fn receipt(&mut self) -> Option<Receipt> {
+        let common = self.common.as_mut().and_then(|common| common.take_bill());
+        Receipt::of(self.own.take_bill().into_iter().chain(common))
+    }
+}
+
+fn has_a_say(common: &Arc<Host>) -> bool {
+    let locked = common.lock();
+    // Where refusals hold only their scope, one scope's first call is no scout for another's.
+    let needs_scout = locked.state().is_scouting()
+        && (common.shares_holds() || locked.state().held_until() > Time::PAST);
+    needs_scout || !common.policy.rules.limits.is_empty()
+}
+
+fn poll_common(
+    own: &mut Place,
+    common: &mut Place,
+    cx: &mut Context<'_>,
+) -> Poll<Result<(), Error>> {
+    common.set_waited_elsewhere(own.waited());
+    let turn = common.poll_turn(cx);
+    if turn.is_pending() {
+        own.on_delay();
+        // A scout that waits here would look to its scope like one that the host is slow to answer, and more and
+        // more would follow it.
+        if common.is_blocked() && !own.is_outside() && own.host().lock().state().is_scouting() {
+            own.give_back();
+        }
+    }
+    turn
+}

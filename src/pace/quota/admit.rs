@@ -1,0 +1,212 @@
+//! When the quotas let a call go, and what it is charged as it does.
+
+use std::time::Duration;
+
+use super::{Budget, Draw, meter::Meter, routes::Lookup};
+use crate::{
+    headers::Id,
+    pace::{Call, Context, Denial, Route, Ticket, Time, Wait, guess::Likeness},
+};
+
+/// How a call stands among the others that wait.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Standing {
+    /// Calls in one group need the same quotas and accounts.
+    pub group: Id,
+    /// The calls of a group that also have this in common get the same answer from the rules.
+    pub kind: Id,
+    /// Its answer would show which quotas it needs, and it may not need those that the others wait for.
+    pub is_in_doubt: bool,
+    /// How many requests it is expected to count as.
+    pub requests: u64,
+}
+
+/// That a call needs the meters which the table of routes gives for it is only a guess.
+#[derive(Clone, Copy)]
+struct Doubt {
+    likeness: Likeness,
+    /// The longest that the guess may keep the call waiting.
+    allowance: Duration,
+    /// The barrier that lets one test go at a time.
+    barrier: Id,
+}
+
+impl Budget {
+    fn drawn<'a>(
+        &'a self,
+        lookup: Lookup<'a>,
+        route: &'a Route,
+    ) -> impl Iterator<Item = &'a Meter> {
+        lookup
+            .draws
+            .iter()
+            .filter_map(|draw| self.meters.get(draw.meter(route)))
+    }
+
+    fn doubt(&self, lookup: Lookup<'_>, route: &Route) -> Option<Doubt> {
+        let mut meters = self.drawn(lookup, route).peekable();
+        meters.peek()?;
+        if let Some(guess) = lookup.guess {
+            return Some(Doubt {
+                likeness: guess.likeness,
+                allowance: guess.likeness.allowance(),
+                barrier: guess.family.and("test"),
+            });
+        }
+        let meter = meters.find(|meter| meter.shared_count().is_in_doubt_for(route.owner_id()))?;
+        // Most hosts have one count for all ids, so a call for another id merely goes first. It risks a refusal only
+        // where the host names its buckets, as those with a count for each channel or tenant do.
+        let is_worth_a_test = meter.is_named() && meter.shared_count().has_busy_owner();
+        Some(Doubt {
+            likeness: Likeness::default(),
+            allowance: if is_worth_a_test {
+                Duration::ZERO
+            } else {
+                Duration::MAX
+            },
+            barrier: meter.id().and("test"),
+        })
+    }
+
+    /// The barrier that a call must pass unless it is a test.
+    fn barrier(&self, lookup: Lookup<'_>, route: &Route) -> Option<Id> {
+        let held = Some(route.barrier()).filter(|id| self.barriers.has(*id));
+        let unseen_route = || lookup.guess?.unseen.filter(|_| self.is_stated());
+        let unseen_count = || {
+            lookup
+                .draws
+                .iter()
+                .map(|draw| draw.meter(route))
+                .find(|id| self.meters.get(*id).is_none())
+        };
+        held.or_else(unseen_route).or_else(unseen_count)
+    }
+
+    /// Whether a quota says how fast the call may go.
+    fn has_budget(&self, lookup: Lookup<'_>, route: &Route, now: Time) -> bool {
+        let mut meters = lookup
+            .draws
+            .iter()
+            .map(|draw| self.meters.get(draw.meter(route)));
+        meters.any(|meter| meter.is_none_or(|meter| meter.binds(now)))
+    }
+
+    fn check_meters(
+        &self,
+        lookup: Lookup<'_>,
+        call: &Call,
+        context: Context<'_>,
+        wait: &mut Wait,
+    ) -> Result<(), Denial> {
+        self.drawn(lookup, &call.route)
+            .try_for_each(|meter| meter.check(call, context, wait))
+    }
+
+    /// Whether a call goes to test the guess, because the meters would fail it or keep it for too long.
+    fn is_test(&self, doubt: Doubt, lookup: Lookup<'_>, call: &Call, context: Context<'_>) -> bool {
+        let mut wait = Wait::none(context.now);
+        match self.check_meters(lookup, call, context, &mut wait) {
+            Ok(()) => wait.until - context.now > doubt.allowance,
+            Err(Denial::Held { left }) => left > doubt.allowance,
+            Err(_) => lookup.guess.is_some(),
+        }
+    }
+
+    /// Returns whether a quota says how fast the call may go.
+    pub fn check(
+        &self,
+        call: &Call,
+        context: Context<'_>,
+        wait: &mut Wait,
+    ) -> Result<bool, Denial> {
+        let (route, lookup) = (&call.route, self.routes.look_up(&call.route));
+        if let Some(barrier) = self.barrier(lookup, route) {
+            self.barriers.check(barrier, call, context, wait)?;
+        }
+        match self.doubt(lookup, route) {
+            Some(doubt) if self.is_test(doubt, lookup, call, context) => {
+                self.barriers.check(doubt.barrier, call, context, wait)?;
+            }
+            Some(doubt) if lookup.guess.is_some() && !doubt.likeness.is_confirmed() => {
+                let mut guessed = wait.clone();
+                self.check_meters(lookup, call, context, &mut guessed)?;
+                wait.adopt_as_untested(guessed);
+            }
+            _ => self.check_meters(lookup, call, context, wait)?,
+        }
+        Ok(self.has_budget(lookup, route, context.now))
+    }
+
+    /// Returns whether a quota says how fast the call may go.
+    pub fn on_send(&mut self, call: &Call, ticket: &mut Ticket, context: Context<'_>) -> bool {
+        let (route, lookup) = (&call.route, self.routes.look_up(&call.route));
+        let has_budget = self.has_budget(lookup, route, context.now);
+        let test = self
+            .doubt(lookup, route)
+            .filter(|doubt| self.is_test(*doubt, lookup, call, context));
+        ticket.is_test = test.is_some();
+        ticket.barrier = test
+            .map(|doubt| doubt.barrier)
+            .or_else(|| self.barrier(lookup, route));
+        if let Some(barrier) = ticket.barrier {
+            self.barriers.on_send(barrier, ticket.seq, context);
+        }
+        for draw in lookup.draws {
+            match self.meters.get_mut(draw.meter(route)) {
+                Some(meter) if ticket.is_test => meter.on_test(call, ticket, context),
+                Some(meter) => meter.on_send(call, ticket, context),
+                None => {}
+            }
+        }
+        has_budget
+    }
+
+    /// Whether the quotas still allow a call that was admitted earlier.
+    pub fn allows(&self, ticket: &Ticket, now: Time) -> bool {
+        let is_route_free = self.barriers.held_until(ticket.route_barrier) <= now;
+        let mut charges = ticket.charges.iter().filter(|_| !ticket.is_test);
+        is_route_free
+            && charges.all(|charge| {
+                self.meters
+                    .get(charge.meter)
+                    .is_none_or(|meter| meter.allows(charge, ticket, now))
+            })
+    }
+
+    /// `is_answered` if the host has accepted a call. The `group` leaves out the written limits.
+    pub fn standing(&self, call: &Call, is_answered: bool, now: Time) -> Standing {
+        let (route, lookup) = (&call.route, self.routes.look_up(&call.route));
+        let doubt = self.doubt(lookup, route);
+        // A meter or barrier that does not exist yet keeps no call back, so it makes no group of its own.
+        let barrier = self
+            .barrier(lookup, route)
+            .filter(|id| self.barriers.has(*id));
+        let group = self
+            .drawn(lookup, route)
+            .map(Meter::id)
+            .chain(barrier)
+            .fold(Id::EMPTY, Id::and_id);
+        let is_shared = |draw: &Draw| {
+            self.meters
+                .get(draw.meter(route))
+                .is_some_and(|meter| meter.shared_count().is_sure_of_owners())
+        };
+        // Until the first answer, any id may turn out to have a count of its own.
+        let is_owner_known = lookup.draws.iter().all(is_shared)
+            && !route.has_declared_owner()
+            && (lookup.guess.is_none() || is_answered && !self.is_stated());
+        let requests = self
+            .drawn(lookup, route)
+            .filter_map(|meter| meter.requests(call, now));
+        Standing {
+            group,
+            kind: if is_owner_known {
+                route.id
+            } else {
+                route.instance()
+            },
+            is_in_doubt: doubt.is_some_and(|doubt| !doubt.likeness.is_settled()),
+            requests: requests.max().unwrap_or(1),
+        }
+    }
+}

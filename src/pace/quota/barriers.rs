@@ -1,0 +1,125 @@
+//! Barriers let one call at a time through, where a route must be tried before others follow.
+//!
+//! One stands before a new route, before an id whose count has not been seen, before the test of a guess, and after a
+//! refusal that holds only its route. It is in the table only while it holds calls or has scouts out.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    headers::Id,
+    pace::{
+        Call, Context, Denial, Reason, Time, Wait, guess::Scouts, hold::check_pause, snapshot,
+        wait::NO_CLAIM,
+    },
+};
+
+/// Past this, the barrier that matters least is dropped.
+const MAX_BARRIERS: usize = 4_096;
+/// After a route's hold this many calls go one at a time. A limit that lets only a few through then refuses one
+/// call, and not all that were waiting.
+const ANSWERS_AFTER_HOLD: u8 = 8;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Barriers(BTreeMap<Id, Barrier>);
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Barrier {
+    held_until: Time,
+    scouts: Scouts,
+    /// How many more calls must be accepted before the barrier of a held route goes.
+    answers_needed: u8,
+}
+
+impl Barriers {
+    pub fn has(&self, id: Id) -> bool {
+        self.0.contains_key(&id)
+    }
+
+    pub fn check(
+        &self,
+        id: Id,
+        call: &Call,
+        context: Context<'_>,
+        wait: &mut Wait,
+    ) -> Result<(), Denial> {
+        if let Some(barrier) = self.0.get(&id) {
+            check_pause(barrier.held_until, call, context.rules, context.now)?;
+            wait.firm(barrier.held_until, Reason::Hold, NO_CLAIM);
+            wait.untested(barrier.scouts.next(), Reason::Scout, NO_CLAIM);
+        }
+        Ok(())
+    }
+
+    fn entry(&mut self, id: Id) -> &mut Barrier {
+        if self.0.len() >= MAX_BARRIERS && !self.has(id) {
+            let ends = self
+                .0
+                .iter()
+                .map(|(id, barrier)| (barrier.held_until.max(barrier.scouts.next()), *id));
+            ends.min().map(|(_, least)| self.0.remove(&least));
+        }
+        self.0.entry(id).or_default()
+    }
+
+    pub fn on_send(&mut self, id: Id, seq: u64, context: Context<'_>) {
+        self.entry(id)
+            .scouts
+            .on_send(seq, context.timing.scout_interval(), context.now);
+    }
+
+    /// A scout came back, or never will. `was_accepted` if it has an answer that is no refusal.
+    pub fn on_return(&mut self, id: Id, seq: u64, was_accepted: bool) {
+        let Some(barrier) = self.0.get_mut(&id) else {
+            return;
+        };
+        barrier.scouts.on_no_news(seq);
+        barrier.answers_needed = barrier.answers_needed.saturating_sub(was_accepted.into());
+        if barrier.answers_needed == 0 && (was_accepted || !barrier.scouts.are_out()) {
+            self.0.remove(&id);
+        }
+    }
+
+    pub fn hold(&mut self, id: Id, until: Time) {
+        let barrier = self.entry(id);
+        barrier.held_until = barrier.held_until.max(until);
+        barrier.answers_needed = ANSWERS_AFTER_HOLD;
+        barrier.scouts.end();
+    }
+
+    /// When the hold of this barrier ends.
+    pub fn held_until(&self, id: Id) -> Time {
+        self.0
+            .get(&id)
+            .map_or(Time::PAST, |barrier| barrier.held_until)
+    }
+
+    /// When the last hold ends.
+    pub fn matters_until(&self) -> Time {
+        self.0
+            .values()
+            .map(|barrier| barrier.held_until)
+            .fold(Time::PAST, Time::max)
+    }
+
+    pub fn snapshot(&self) -> Vec<snapshot::Barrier> {
+        let save = |(id, barrier): (&Id, &Barrier)| snapshot::Barrier {
+            id: *id,
+            held_until: barrier.held_until,
+            scouts: barrier.scouts.snapshot(),
+            answers_needed: barrier.answers_needed,
+        };
+        self.0.iter().map(save).collect()
+    }
+
+    pub fn restored(saved: &[snapshot::Barrier]) -> Barriers {
+        let restore = |saved: &snapshot::Barrier| {
+            let barrier = Barrier {
+                held_until: saved.held_until,
+                scouts: Scouts::restored(saved.scouts),
+                answers_needed: saved.answers_needed,
+            };
+            (saved.id, barrier)
+        };
+        Barriers(saved.iter().take(MAX_BARRIERS).map(restore).collect())
+    }
+}

@@ -1,0 +1,337 @@
+//! Takes an answer to the meters that it states, settles the call's other charges, and learns about its route.
+
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::{
+    Budget, Counter, Draw, Kind, Terms,
+    meter::Meter,
+    routes::{Draws, Lesson},
+};
+use crate::{
+    headers::{Id, Quota},
+    pace::{AnswerKind, HoldCovers, Observation, Route, Ticket, Time, call::amount, guess::Split},
+};
+
+type Ids = SmallVec<[Id; 4]>;
+
+/// What an answer shows of the quotas behind a refusal.
+#[derive(Clone, Default)]
+pub(in crate::pace) struct Shortage {
+    /// The meters that the answer states, and those that it shows to be too low for its call.
+    stated: Ids,
+    short: Ids,
+    /// The furthest reset that a refusal could be waiting for.
+    pub reset_in: Option<Duration>,
+    /// One of them states no reset, and so may have more at any time.
+    pub may_refill: bool,
+    /// The call went by a guess about one of them, or to test one.
+    pub was_provoked: bool,
+}
+
+impl Shortage {
+    pub fn explains_refusal(&self) -> bool {
+        !self.short.is_empty()
+    }
+
+    fn add(&mut self, meter: &Meter, seen: &Observation<'_>) {
+        self.short.push(meter.id());
+        self.may_refill |= meter.may_refill(seen.context.rules.max_hold, seen.context.now);
+        self.was_provoked |= meter.was_guessing(seen);
+    }
+}
+
+impl Budget {
+    /// The meters that were charged for a call, as it left or as they were made.
+    fn charged(&self, ticket: &Ticket) -> Ids {
+        if ticket.seq < self.last_birth {
+            let charged = self
+                .meters
+                .iter()
+                .filter(|meter| meter.charge(ticket).is_some());
+            return charged.map(Meter::id).collect();
+        }
+        ticket.charges.iter().map(|charge| charge.meter).collect()
+    }
+
+    /// The attempt ended without an answer, or never left.
+    pub fn on_no_answer(&mut self, ticket: &Ticket, has_left: bool, now: Time) {
+        if let Some(barrier) = ticket.barrier {
+            self.barriers.on_return(barrier, ticket.seq, false);
+        }
+        for id in self.charged(ticket) {
+            let Some(meter) = self.meters.get_mut(id) else {
+                continue;
+            };
+            match meter.charge(ticket) {
+                Some(charge) if has_left => meter.on_unstated(&charge, ticket, now),
+                Some(charge) => meter.refund(&charge, ticket, now),
+                None => {}
+            }
+        }
+    }
+
+    pub fn on_answer(&mut self, seen: &Observation<'_>) -> Shortage {
+        let (ticket, answer) = (seen.ticket, seen.answer);
+        let (quotas, mut shortage) = (&answer.signals.quotas, Shortage::default());
+        if let Some(barrier) = ticket.barrier {
+            self.barriers
+                .on_return(barrier, ticket.seq, !answer.kind.is_refusal());
+        }
+        if self.meters.is_empty() && quotas.is_empty() {
+            return shortage;
+        }
+        let lookup = self.routes.look_up(&seen.call.route);
+        let (expected, was_guessed) = (Draws::from(lookup.draws), lookup.guess.is_some());
+        let mut stated = Draws::new();
+        for quota in quotas {
+            // A quota that is only a reset has nothing to count.
+            let draw = quota
+                .limit
+                .or(quota.remaining)
+                .map(|_| self.choose_counter(quota, &expected, seen));
+            let Some(draw) =
+                draw.filter(|draw| !stated.iter().any(|other| other.quota == draw.quota))
+            else {
+                shortage.reset_in = shortage.reset_in.max(quota.reset_in);
+                continue;
+            };
+            self.on_stated(quota, draw, &mut shortage, seen);
+            stated.push(draw);
+        }
+        if ticket.is_test && answer.kind.is_over_limit() {
+            self.on_test_refused(&expected, &mut shortage, seen);
+        }
+        let is_route_unlimited = self.learn_route(&stated, &expected, was_guessed, seen);
+        self.settle_unstated(is_route_unlimited, &mut shortage, seen);
+        shortage
+    }
+
+    /// Says whose count an answer states: the one that its route is expected to draw on, unless this count shows
+    /// that to be wrong.
+    fn choose_counter(&mut self, quota: &Quota, expected: &[Draw], seen: &Observation<'_>) -> Draw {
+        let (route, id) = (&seen.call.route, Terms::id_of(quota));
+        let draw = expected
+            .iter()
+            .copied()
+            .find(|draw| draw.quota == id)
+            .unwrap_or_else(|| self.routes.usual_draw(id));
+        let is_settled = route.has_declared_owner() || quota.partition.is_some();
+        let counter = match quota.remaining.map(amount) {
+            Some(_) if is_settled => draw.counter,
+            Some(remaining) if draw.meter(route) == id => {
+                self.test_shared_count(draw, quota, remaining, seen)
+            }
+            Some(remaining) => self.test_own_count(draw, quota, remaining, seen),
+            None => draw.counter,
+        };
+        Draw { counter, ..draw }
+    }
+
+    fn test_shared_count(
+        &mut self,
+        draw: Draw,
+        quota: &Quota,
+        remaining: i64,
+        seen: &Observation<'_>,
+    ) -> Counter {
+        let Some(meter) = self.meters.get_mut(draw.quota) else {
+            return draw.counter;
+        };
+        match meter.compare(quota, remaining, seen) {
+            None => draw.counter,
+            Some(Split::ByRoute) => Counter::OfRoute,
+            Some(Split::ByOwner { kept }) => {
+                let copy = kept.map(|owner| meter.copy_as(draw.quota.and_id(owner)));
+                if let Some(copy) = copy.filter(|copy| self.meters.get(copy.id()).is_none()) {
+                    self.meters.insert(copy);
+                }
+                self.routes.count_by_owner(draw.quota);
+                Counter::OfOwner
+            }
+        }
+    }
+
+    fn test_own_count(
+        &mut self,
+        draw: Draw,
+        quota: &Quota,
+        remaining: i64,
+        seen: &Observation<'_>,
+    ) -> Counter {
+        let route = &seen.call.route;
+        let is_shortage = seen.answer.kind.is_over_limit() && remaining == 0;
+        let has_ended = self.routes.own_count(route).is_some_and(|guess| {
+            match (self.meters.get(draw.meter(route)), quota.limit.map(amount)) {
+                (Some(meter), _) => meter.refutes(guess, remaining, seen.ticket),
+                (None, Some(limit)) => guess.on_first_count(limit - remaining, is_shortage),
+                (None, None) => false,
+            }
+        });
+        if !has_ended {
+            return draw.counter;
+        }
+        if let Some(shared) = self.meters.get_mut(draw.quota) {
+            shared.confirm_shared_count();
+        }
+        Counter::Shared
+    }
+
+    fn on_stated(
+        &mut self,
+        quota: &Quota,
+        draw: Draw,
+        shortage: &mut Shortage,
+        seen: &Observation<'_>,
+    ) {
+        let id = draw.meter(&seen.call.route);
+        let is_new = self.meters.get(id).is_none();
+        if is_new && id == draw.quota {
+            self.last_birth = seen.next_seq;
+            self.meters.insert(Meter::new(quota, seen));
+        } else if is_new {
+            self.meters.insert(Meter::of_one(id, quota));
+        }
+        let Some(meter) = self.meters.get_mut(id) else {
+            return;
+        };
+        let is_counted = |other: &Quota| other.unit == quota.unit && other.remaining.is_some();
+        let is_alone =
+            quota.remaining.is_none() && !seen.answer.signals.quotas.iter().any(is_counted);
+        let is_short = meter.on_stated(
+            quota,
+            if is_alone { Kind::Spread } else { Kind::Logged },
+            seen,
+        );
+        shortage.stated.push(id);
+        if is_short {
+            shortage.add(meter, seen);
+            // That a route or an id has a count of its own is a guess too.
+            shortage.was_provoked |= draw.counter != Counter::Shared;
+        }
+        if is_short || quota.remaining.is_none() {
+            shortage.reset_in = shortage.reset_in.max(meter.reset_in(quota));
+        }
+    }
+
+    /// The refusal confirms the guess that the call tested, unless it states other quotas.
+    fn on_test_refused(
+        &mut self,
+        expected: &[Draw],
+        shortage: &mut Shortage,
+        seen: &Observation<'_>,
+    ) {
+        let (route, now) = (&seen.call.route, seen.context.now);
+        for id in expected.iter().map(|draw| draw.meter(route)) {
+            let is_cause = shortage.stated.is_empty() || shortage.short.contains(&id);
+            if let Some(meter) = self.meters.get_mut(id).filter(|_| is_cause) {
+                shortage.was_provoked = true;
+                self.routes
+                    .on_test_refused(route, meter.blocks_until() - now);
+                if meter.shared_count().has_busy_owner() {
+                    meter.confirm_shared_count();
+                }
+            }
+        }
+    }
+
+    /// Learns what the call's route draws on. Returns whether that is known to be nothing.
+    fn learn_route(
+        &mut self,
+        stated: &[Draw],
+        expected: &[Draw],
+        was_guessed: bool,
+        seen: &Observation<'_>,
+    ) -> bool {
+        let (route, answer) = (&seen.call.route, seen.answer);
+        // An error page or a cached copy may lack the headers that the route usually has.
+        let is_telling =
+            !stated.is_empty() || answer.kind == AnswerKind::Success && !answer.signals.cached;
+        if !is_telling {
+            if !answer.kind.is_refusal() {
+                self.routes.assume(route);
+            }
+            return !was_guessed && expected.is_empty();
+        }
+        let mut expired = Ids::new();
+        for draw in expected
+            .iter()
+            .filter(|draw| stated.iter().all(|other| other.quota != draw.quota))
+        {
+            let id = draw.meter(route);
+            if self
+                .meters
+                .get(id)
+                .is_none_or(|meter| meter.is_stale(seen.ticket.admitted))
+            {
+                expired.push(draw.quota);
+                if !was_guessed {
+                    self.meters.remove(id);
+                }
+            }
+        }
+        let lesson = Lesson {
+            stated,
+            bucket: answer.signals.quotas.iter().find_map(Quota::bucket_id),
+            expired: &expired,
+        };
+        self.routes.learn(route, lesson).is_empty()
+    }
+
+    /// Settles the charges on quotas that the answer does not state.
+    fn settle_unstated(
+        &mut self,
+        is_route_unlimited: bool,
+        shortage: &mut Shortage,
+        seen: &Observation<'_>,
+    ) {
+        let (ticket, answer, now) = (seen.ticket, seen.answer, seen.context.now);
+        let may_be_for_quota = answer.kind.is_over_limit() && answer.covers != HoldCovers::Call;
+        for id in self.charged(ticket) {
+            let meter = self
+                .meters
+                .get_mut(id)
+                .filter(|_| !shortage.stated.contains(&id));
+            let Some((charge, meter)) =
+                meter.and_then(|meter| Some((meter.charge(ticket)?, meter)))
+            else {
+                continue;
+            };
+            if !shortage.stated.is_empty() || is_route_unlimited {
+                meter.refund(&charge, ticket, now);
+            } else if answer.signals.cached && !answer.kind.is_refusal() {
+                meter.on_cached(seen, &charge);
+            } else if may_be_for_quota && meter.on_bare_refusal(&charge, seen) {
+                meter.refund(&charge, ticket, now);
+                meter.on_found_empty(now);
+                shortage.add(meter, seen);
+            } else {
+                meter.on_unstated(&charge, ticket, now);
+            }
+        }
+    }
+
+    /// Holds the quotas that caused a refusal, or else those that it states, or else the call's route.
+    pub fn hold(&mut self, shortage: &Shortage, route: &Route, until: Time) {
+        let ids = if shortage.explains_refusal() {
+            &shortage.short
+        } else {
+            &shortage.stated
+        };
+        if ids.is_empty() {
+            self.barriers.hold(route.barrier(), until);
+        }
+        for id in ids {
+            if let Some(meter) = self.meters.get_mut(*id) {
+                meter.hold_until(until);
+            }
+        }
+    }
+
+    /// The cost that the quotas count as in flight.
+    #[cfg(test)]
+    pub fn in_flight(&self) -> i64 {
+        self.meters.iter().map(Meter::in_flight).sum()
+    }
+}

@@ -1,0 +1,183 @@
+//! What the rules know of where a call goes. It is all hashes, which are the same in every process because stores
+//! keep them.
+
+use arrayvec::ArrayVec;
+
+use crate::headers::Id;
+
+/// How many leading segments of a path say which routes are related. `/api/v3/search/code` needs all four.
+const FAMILY_DEPTH: usize = 4;
+
+/// The families of a route, from the widest to the narrowest.
+pub(super) type Families = ArrayVec<Family, { FAMILY_DEPTH + 3 }>;
+
+/// Routes that begin alike, and so are likely to draw on the same quotas.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Family {
+    pub id: Id,
+    /// The last segment that its routes have in common.
+    pub segment: Option<Id>,
+}
+
+/// The family of all routes.
+pub(super) const ALL_ROUTES: Id = Id::of("/");
+
+#[derive(Clone, Debug)]
+pub(crate) struct Route {
+    pub id: Id,
+    /// Whose count the call takes from, if a quota is counted for each id.
+    pub owner: Option<Owner>,
+    /// `None` for a route that the policy names.
+    method: Option<Id>,
+    /// The path's first segment as it stands. Format 1 of both stores has routes under this.
+    first_segment: Id,
+    /// The leading segments, with ids taken out.
+    segments: ArrayVec<Id, FAMILY_DEPTH>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    /// The first id in the path. It has a count of its own only if answers show that.
+    FirstId(Id),
+    /// The policy says that this key has a count of its own.
+    Declared(Id),
+}
+
+impl Route {
+    /// `GET /v2/users/17/posts` and `GET /v2/users/18/posts` are one route, and their owners are 17 and 18.
+    pub fn of_path(method: &str, path: &str) -> Route {
+        let method = Id::of(method);
+        let mut route = Route {
+            id: method,
+            owner: None,
+            method: Some(method),
+            first_segment: Id::EMPTY,
+            segments: ArrayVec::new(),
+        };
+        for segment in path
+            .as_bytes()
+            .split(|byte| *byte == b'/')
+            .filter(|segment| !segment.is_empty())
+        {
+            if route.segments.is_empty() {
+                route.first_segment = Id::of_bytes(segment);
+            }
+            let name = if is_id(segment) {
+                route
+                    .owner
+                    .get_or_insert_with(|| Owner::FirstId(Id::exactly(segment)));
+                Id::EMPTY
+            } else {
+                Id::of_bytes(segment)
+            };
+            route.id = route.id.and_id(name);
+            let _past_the_depth = route.segments.try_push(name);
+        }
+        route
+    }
+
+    /// A route that the policy names.
+    pub fn named(name: Id) -> Route {
+        Route {
+            id: name,
+            owner: None,
+            method: None,
+            first_segment: name,
+            segments: ArrayVec::new(),
+        }
+    }
+
+    pub(super) fn is_named(&self) -> bool {
+        self.method.is_none()
+    }
+
+    pub(super) fn owner_id(&self) -> Option<Id> {
+        self.owner
+            .map(|(Owner::FirstId(id) | Owner::Declared(id))| id)
+    }
+
+    pub(super) fn has_declared_owner(&self) -> bool {
+        matches!(self.owner, Some(Owner::Declared(_)))
+    }
+
+    /// Stands for this route with this owner.
+    pub(super) fn instance(&self) -> Id {
+        self.owner_id()
+            .map_or(self.id, |owner| self.id.and_id(owner))
+    }
+
+    /// The id of the barrier that stands before the route while a refusal holds it.
+    pub(super) fn barrier(&self) -> Id {
+        let held = if self.has_declared_owner() {
+            self.instance()
+        } else {
+            self.id
+        };
+        held.and("held")
+    }
+
+    /// All routes, those with its method, those with its first segment, and those with its method and each of its
+    /// leading segments. The routes that a policy names are one family.
+    pub(super) fn families(&self) -> Families {
+        let mut id = self.method.unwrap_or(Id::EMPTY).and("/");
+        let mut families = Families::new();
+        families.extend([ALL_ROUTES, id].map(|id| Family { id, segment: None }));
+        if !self.is_named() {
+            families.push(Family {
+                id: self.first_segment,
+                segment: Some(self.first_segment),
+            });
+        }
+        for &segment in &self.segments {
+            id = id.and_id(segment);
+            families.push(Family {
+                id,
+                segment: Some(segment),
+            });
+        }
+        families
+    }
+}
+
+/// Numbers, UUIDs, hashes and most tokens have a digit. So do versions, which are no ids.
+fn is_id(segment: &[u8]) -> bool {
+    let is_version = matches!(
+        segment,
+        [b'v' | b'V', b'0'..=b'9'] | [b'v' | b'V', b'0'..=b'9', _]
+    );
+    !is_version && segment.iter().any(u8::is_ascii_digit)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_are_taken_out_and_the_first_is_the_owner() {
+        let route = |method, path| Route::of_path(method, path);
+        let (a, b) = (
+            route("GET", "/v2/users/17/posts/1"),
+            route("GET", "/v2//Users/18/posts/1/"),
+        );
+        assert_eq!(a.id, b.id);
+        assert_ne!(a.owner, b.owner);
+        assert_eq!(a.owner, route("PUT", "/teams/17").owner);
+        for other in [
+            route("POST", "/v2/users/17/posts/1"),
+            route("GET", "/v3/users/17/posts/1"),
+            route("GET", "/v2/users/17/posts"),
+        ] {
+            assert_ne!(a.id, other.id);
+        }
+    }
+
+    /// Stores keep these numbers.
+    #[test]
+    fn the_hashes_never_change() {
+        let route = Route::of_path("GET", "/users/17");
+        assert_eq!(
+            [route.id, route.instance()].map(Id::as_number),
+            [3_523_418_931, 1_321_602_444]
+        );
+    }
+}

@@ -329,8 +329,12 @@ impl RouteCost {
         };
         let repeats = std::mem::replace(&mut self.last_fall, fall.seen) == fall.seen;
         let is_dear = self.trial.is_some_and(|trial| trial.is_confirmed());
+        // Where about as much came back as a dear call takes, a small fall says nothing.
+        let is_hidden = is_dear && fall.refill * 2.0 >= self.at_most as f64 && !fall.is_same_window;
         let is_ordinary = repeats && fall.seen == 1;
-        if !fall.is_calm && !is_ordinary && (is_dear || fall.seen > 1) {
+        if is_hidden && fall.seen < self.at_most / 2
+            || !fall.is_calm && !is_ordinary && (is_dear || fall.seen > 1)
+        {
             return;
         }
         // A refill can hide a part of a fall. It did not if equal falls add up to all that is used, and it is not
@@ -339,7 +343,7 @@ impl RouteCost {
         let most = if is_exact {
             fall.seen
         } else {
-            used.min(fall.seen.saturating_add(fall.refill as i64))
+            used.min(fall.seen.saturating_add(fall.refill.ceil() as i64))
         };
         let agrees =
             fall.seen > 1 && fall.seen <= self.at_most && most >= self.at_most - self.at_most / 8;

@@ -66,6 +66,11 @@ struct Suspicion {
     was_first_unit: bool,
 }
 
+/// Some servers round their counts, or count on several machines that are a little apart.
+fn slack(count: &Evidence) -> i64 {
+    (count.size / 10).max(1)
+}
+
 impl SharedCount {
     /// What the count of a call that leaves now is to be held against.
     pub fn witness(&self) -> Option<Witness> {
@@ -132,7 +137,7 @@ impl SharedCount {
         self.suspicion
             .take_if(|suspicion| count.now >= suspicion.until);
         if let Some(suspicion) = &mut self.suspicion {
-            suspicion.has_fallen_back |= count.remaining < credit - count.size / 10;
+            suspicion.has_fallen_back |= count.remaining < credit - slack(count);
         }
         let unit_time = (until - count.now).div_f64((count.size - count.remaining).max(1) as f64);
         self.unit_time = self.unit_time.max(unit_time);
@@ -140,9 +145,10 @@ impl SharedCount {
         let is_current = |witness: &Witness| count.now < witness.until;
         let is_first_unit =
             |witness: &Witness| witness.remaining == count.size - 1 && is_current(witness);
+        let is_charged = count.cost > 0 && !count.is_refusal;
         let twin = self
             .low
-            .filter(|low| is_first_unit(low) && is_first_unit(&new) && !count.is_refusal);
+            .filter(|low| is_first_unit(low) && is_first_unit(&new) && is_charged);
         let overtaken =
             before.filter(|before| is_current(before) && self.is_too_high(count, before));
         if let Some(other) = overtaken.or(twin) {
@@ -158,9 +164,10 @@ impl SharedCount {
                     Split::ByRoute
                 });
             }
-        } else if let Some(before) =
-            before.filter(|before| is_current(before) && count.remaining < before.remaining)
-        {
+        } else if let Some(before) = before.filter(|before| {
+            is_current(before)
+                && (credit - slack(count)..before.remaining).contains(&count.remaining)
+        }) {
             let is_other_owner = before
                 .payer
                 .owner
@@ -178,9 +185,7 @@ impl SharedCount {
     /// Whether a count is higher than it can be, given that its call left after the witness's had been answered.
     fn is_too_high(&self, count: &Evidence, before: &Witness) -> bool {
         let refill = (count.now - before.departed).div_duration_f64(self.unit_time);
-        // Some servers round their counts, or count on several machines that are a little apart.
-        let slack = (count.size / 10).max(1);
-        (count.remaining - before.remaining - slack) as f64 > refill
+        (count.remaining - before.remaining - slack(count)) as f64 > refill
     }
 
     /// Returns whether the contradiction is proof.
@@ -250,7 +255,7 @@ mod tests {
 
     #[test]
     fn once_ids_have_agreed_one_rise_is_a_refill_and_a_zigzag_is_proof() {
-        let agreed = [(1, 99), (2, 98), (3, 50)];
+        let agreed = [(1, 52), (2, 51), (3, 50)];
         assert_eq!(
             split_at(&[&agreed[..], &[(4, 80), (5, 99), (6, 98)]].concat()),
             None

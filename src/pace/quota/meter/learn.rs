@@ -114,10 +114,12 @@ impl Meter {
         // A count that lags, or that a free call brings, stands still without contradicting anything.
         let may_stand_still =
             self.lag.trial(count.window, count.now).is_some() || seen.call.form != Form::Plain;
-        if may_stand_still && remaining >= count.size - 1 || self.terms.limit.is_none() {
-            return None;
-        }
+        self.terms.limit?;
         let before = self.charge(seen.ticket).and_then(|charge| charge.witness);
+        let count = Evidence {
+            cost: if may_stand_still { 0 } else { count.cost },
+            ..count
+        };
         self.shared_count
             .on_count(&count, payer(seen), before, self.ledger.credit())
     }

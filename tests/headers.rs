@@ -91,6 +91,14 @@ fn every_generation_of_the_ietf_fields() {
             "content-bytes 8/70 - -",
         ),
         ("RateLimit: \"20-in-2sec\";a=8;w=4", "requests 8/- 4 -"),
+        (
+            "RateLimit: \"a\";r=0;t=30;acme-policy=\"gold\"",
+            "requests 0/- 30 -",
+        ),
+        (
+            "RateLimit: \"a\";r=0;t=30\nRateLimit-Policy: \"a\";q=0",
+            "requests 0/0 30 -",
+        ),
         ("RateLimit: \"a\";t=4", ""),
         ("RateLimit: \"a\";r=-8;t=4", ""),
         (
@@ -130,6 +138,14 @@ fn resets_in_every_unit() {
 #[test]
 fn names_tell_unit_window_and_owner() {
     check(&[
+        (
+            "x-user-limit-24hour-limit: 17\nx-user-limit-24hour-remaining: 3\nx-user-limit-24hour-reset: 1800000030",
+            "requests 3/17 30 86400",
+        ),
+        (
+            "x-ms-ratelimit-remaining-subscription-reads: 249",
+            "reads 249/- - -",
+        ),
         (
             "X-Acme-Rate-Limit-Limit: 70\nX-Acme-Rate-Limit-Used: 62",
             "requests 8/70 - -",

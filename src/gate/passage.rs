@@ -104,11 +104,8 @@ impl Passage {
             Some(other) => self.own.on_answer_from(other, answer),
             None => self.own.on_answer(answer),
         };
-        if let Some(common) = self
-            .common
-            .as_ref()
-            .filter(|common| holds_host && !common.host().shares_holds())
-        {
+        // A call that went round the common entry tells it of the hold, so that one scout ends it for all scopes.
+        if let Some(common) = self.common.as_ref().filter(|_| holds_host) {
             let until = self.own.host().lock().held_until();
             common.host().lock().hold_until(until);
         }

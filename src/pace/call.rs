@@ -133,6 +133,8 @@ pub(crate) struct Ticket {
     pub(super) is_over_cap: bool,
     /// The least time between the previous departure and this one.
     pub(super) gap: Duration,
+    /// The same for the previous departure under one quota: the quota that spaces it furthest, and by how much.
+    pub(super) quota_gap: Option<(Id, Duration)>,
     /// The last call to have left when this one was admitted.
     pub(super) follows: Option<u64>,
     /// The barrier that would hold its route.
@@ -177,7 +179,13 @@ impl Ticket {
 
     /// Whether its departure must be confirmed even if it leaves at once.
     pub fn is_spaced(&self) -> bool {
-        !self.gap.is_zero()
+        !self.gap.is_zero() || self.quota_gap.is_some()
+    }
+
+    pub(super) fn space_under(&mut self, meter: Id, gap: Duration) {
+        if gap > self.quota_gap.map_or(Duration::ZERO, |(_, gap)| gap) {
+            self.quota_gap = Some((meter, gap));
+        }
     }
 }
 

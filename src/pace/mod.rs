@@ -186,6 +186,7 @@ impl State {
             level: self.in_flight + 1,
             is_over_cap: false,
             gap: self.least_gap(rules),
+            quota_gap: None,
             follows: self.last_departed.map(|last| last.seq),
             route_barrier: call.route.barrier(),
             barrier: None,
@@ -235,6 +236,7 @@ impl State {
                 at: now,
             });
             self.last_admitted = self.last_admitted.max(now);
+            self.budget.on_departure(ticket, now);
         }
         fits
     }

@@ -96,7 +96,7 @@ impl Route {
             .map(|(Owner::FirstId(id) | Owner::Declared(id))| id)
     }
 
-    pub(super) fn has_declared_owner(&self) -> bool {
+    pub fn has_declared_owner(&self) -> bool {
         matches!(self.owner, Some(Owner::Declared(_)))
     }
 

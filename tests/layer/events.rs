@@ -11,7 +11,32 @@ use tower_pace::Policy;
 use crate::mock::*;
 
 #[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
+pub struct Log(Arc<Mutex<Vec<u8>>>);
+
+impl Log {
+    /// Takes this thread's events for as long as the guard lives.
+    pub fn capture() -> (Log, impl Sized) {
+        let log = Log::default();
+        let writer = log.clone();
+        let subscriber = tracing_subscriber::fmt()
+            .with_max_level(tracing::Level::TRACE)
+            .with_ansi(false)
+            .with_writer(move || writer.clone());
+        // With a single subscriber, other tests' threads could switch an event off for this one.
+        let second = tracing::Dispatch::new(tracing_subscriber::registry());
+        (
+            log,
+            (
+                second,
+                tracing::subscriber::set_default(subscriber.finish()),
+            ),
+        )
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8(self.0.lock().unwrap().clone()).unwrap()
+    }
+}
 
 impl io::Write for Log {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -32,16 +57,7 @@ pub fn with_secrets<B>(body: B) -> Request<B> {
 
 #[tokio::test(start_paused = true)]
 async fn events_name_host_reason_and_duration_and_nothing_secret() {
-    let log = Log::default();
-    let writer = log.clone();
-    let subscriber = tracing_subscriber::fmt()
-        .with_max_level(tracing::Level::TRACE)
-        .with_ansi(false)
-        .with_writer(move || writer.clone());
-    // With a single subscriber, other tests' threads could switch an event off for this one.
-    let _second = tracing::Dispatch::new(tracing_subscriber::registry());
-    let _guard = tracing::subscriber::set_default(subscriber.finish());
-
+    let (log, _guard) = Log::capture();
     let server = Mock::new(|hit| {
         reply(
             if hit.index == 1 { 200 } else { 429 },
@@ -55,7 +71,7 @@ async fn events_name_host_reason_and_duration_and_nothing_secret() {
     }
     let error = client.send(with_secrets(())).await.unwrap_err();
 
-    let log = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
+    let log = log.text();
     for event in [
         r#"refusal host="a.test" reason="429" duration=9"#,
         r#"hold host="a.test" reason="429" duration=9"#,

@@ -10,11 +10,16 @@ mod fading;
 mod hosts;
 mod mock;
 mod policies;
+#[cfg(all(feature = "file", feature = "providers"))]
+mod presets;
 mod queue;
 mod refusals;
+mod reports;
 #[cfg(feature = "robots")]
 mod robots;
+mod scopes;
 mod stacks;
 #[cfg(feature = "file")]
 mod state_file;
 mod unstated_windows;
+mod written;

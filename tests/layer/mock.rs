@@ -182,6 +182,12 @@ impl Window {
         }
     }
 
+    /// Makes the first window one that began at 0 s, and of which this much is spent.
+    pub fn spend_before(&mut self, used: u64) {
+        self.end = self.seconds;
+        self.used = used;
+    }
+
     /// The status, and the headers that state the window.
     pub fn count(&mut self, hit: &Hit) -> (u16, String) {
         if hit.at >= self.end {
@@ -232,6 +238,15 @@ pub fn get(target: &str) -> Request<String> {
 pub fn post(target: &str) -> Request<String> {
     let mut request = get(target);
     *request.method_mut() = http::Method::POST;
+    request
+}
+
+pub fn with_header(
+    mut request: Request<String>,
+    name: &'static str,
+    value: &str,
+) -> Request<String> {
+    request.headers_mut().insert(name, value.parse().unwrap());
     request
 }
 

@@ -149,6 +149,28 @@ async fn which_refusals_hold_and_which_are_retried() {
             true,
             true,
         ),
+        (418, "retry-after: 1", get("/"), Policy::new(), true, true),
+        (420, "retry-after: 1", get("/"), Policy::new(), true, true),
+        (430, "retry-after: 1", get("/"), Policy::new(), true, true),
+        (509, "retry-after: 1", get("/"), Policy::new(), true, true),
+        (529, "retry-after: 1", post("/"), Policy::new(), false, true),
+        (418, "", get("/"), Policy::new(), false, false),
+        (
+            429,
+            "x-should-retry: false",
+            get("/"),
+            Policy::new(),
+            false,
+            true,
+        ),
+        (
+            429,
+            "Stripe-Should-Retry: False",
+            get("/"),
+            Policy::new(),
+            false,
+            true,
+        ),
         (503, "", get("/"), Policy::new(), false, false),
         (500, "retry-after: 1", get("/"), Policy::new(), false, false),
         (202, "retry-after: 1", get("/"), Policy::new(), false, false),
@@ -373,4 +395,51 @@ async fn reset_lets_held_calls_go_and_old_tickets_do_no_harm() {
     });
     burst(&client, "/", 4).await;
     assert_within(server.now(), 10.0, 10.01);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_one_call_goes_into_a_ban() {
+    let server = Mock::new(|_| after(0.05, reply(418, "retry-after: 720")));
+    assert_eq!(work(&server.client(), || get("/"), 200, 200).await, 200);
+    assert_eq!(server.hits().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_403_that_comes_again_after_its_reset_goes_to_the_caller() {
+    let server = Mock::new(|hit| {
+        let (status, left) = if hit.path() == "/admin" {
+            (403, 0)
+        } else {
+            (200, 4)
+        };
+        after(
+            0.05,
+            reply(
+                status,
+                &format!("{}x-ratelimit-bucket: a", trio(5, left, 0.25)),
+            ),
+        )
+    });
+    let client = server.client();
+    assert_eq!(status(&client, "/admin").await, 403);
+    assert_eq!(server.hits().len(), 2);
+    in_turn(&client, "/other", 1).await;
+    assert_within(server.now(), 0.25, 1.5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_backoff_can_be_set() {
+    let server = Mock::new(|_| reply(429, ""));
+    let policy = Policy::new()
+        .backoff(secs(20.0), secs(50.0))
+        .max_attempts(5);
+    assert_eq!(status(&server.with(policy), "/").await, 429);
+    assert_eq!(
+        server
+            .gaps()
+            .iter()
+            .map(|gap| *gap as u64)
+            .collect::<Vec<_>>(),
+        [20, 40, 50, 50]
+    );
 }

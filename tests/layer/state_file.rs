@@ -237,3 +237,31 @@ async fn format_1_opens_whole() {
     );
     assert_within(status.pace().unwrap().as_secs_f64(), 0.5, 0.53);
 }
+
+/// Format 1 has a route for each first path segment. The two here are the hashes of `search` and `repos`.
+#[tokio::test(start_paused = true)]
+async fn a_quota_saved_for_a_first_segment_binds_the_calls_under_it() {
+    let (_folder, path) = state_file();
+    fs::write(&path, include_str!("../formats/state-1.json")).unwrap();
+    edit(&path, |host| {
+        host["held_until"] = 0.into();
+        host["gap"] = 0.into();
+        host["budget"]["quotas"][0]["unit"] = "requests".into();
+        host["budget"]["quotas"][0]["credit"] = 0.into();
+        host["budget"]["quotas"][0]["reset"] =
+            (host["saved"].as_i64().unwrap() + 50_000_000).into();
+        host["budget"]["routes"] = serde_json::json!([
+            { "id": 2_150_836_393_u32, "quotas": [1], "special": false },
+            { "id": 865825962_u32, "quotas": [], "special": false },
+        ]);
+    });
+    let client = run(
+        &path,
+        Policy::new().max_wait(secs(1.0)),
+        &Mock::new(|_| ok()),
+    );
+    in_turn(&client, "/repos/a/b", 3).await;
+    for request in [get("/search/code"), post("/search/7/issues")] {
+        assert!(error(client.send(request).await).is_wait_too_long());
+    }
+}

@@ -113,6 +113,22 @@ impl Limiter {
         fits
     }
 
+    /// Says how long it is until a hit would fit, unless it does now.
+    pub fn check(&mut self, now: f64, cost: f64) -> Result<(), f64> {
+        self.advance(now);
+        if self.remaining(now) >= cost {
+            Ok(())
+        } else {
+            Err(self.retry_in(now, cost))
+        }
+    }
+
+    /// Puts tokens back into a bucket.
+    pub fn give_back(&mut self, now: f64, tokens: f64) {
+        self.advance(now);
+        self.used = (self.used - tokens).max(0.0);
+    }
+
     /// What has been counted since `time`.
     pub fn spent_since(&self, time: f64) -> f64 {
         let start = if matches!(

@@ -3,6 +3,8 @@
 mod dialect;
 pub mod grids;
 mod limiter;
+#[cfg(feature = "providers")]
+pub mod providers;
 mod server;
 pub mod worlds;
 

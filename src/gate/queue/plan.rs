@@ -61,6 +61,8 @@ pub(super) struct Turn {
     is_sure: bool,
     /// The requests that its first call counts as, or at most 1 once that call has let enough others pass.
     rank: u64,
+    /// When it last sent a call, if lanes take turns.
+    round: Option<u64>,
     /// The place of its first call in the order of arrival.
     order: u64,
     pub key: LaneKey,
@@ -78,7 +80,17 @@ impl Queue {
             next: Time::NEVER,
             at_least: Time::NEVER,
         };
+        let firsts = self.lanes.iter().filter_map(|(key, lane)| {
+            Some((
+                *key,
+                &self.waiters[*lane.line.first_key_value()?.1],
+                lane.last_served,
+            ))
+        });
         let mut planner = Planner {
+            takes_turns: firsts
+                .clone()
+                .any(|(_, first, _)| first.call.route.has_declared_owner()),
             plan,
             state,
             rules,
@@ -86,11 +98,9 @@ impl Queue {
             allowance,
             claimed: Claimed::default(),
         };
-        let first_turns = self.lanes.iter().filter_map(|(key, lane)| {
-            let first = &self.waiters[*lane.line.first_key_value()?.1];
-            Some(planner.turn(*key, first, lane.last_served))
-        });
-        let mut turns: BinaryHeap<_> = first_turns.collect();
+        let mut turns: BinaryHeap<_> = firsts
+            .map(|(key, first, last_served)| planner.turn(key, first, last_served))
+            .collect();
 
         while let Some(Reverse(turn)) = turns.pop() {
             let Turn { key, order, .. } = turn;
@@ -125,6 +135,9 @@ struct Planner<'a> {
     /// How many more calls may be admitted.
     allowance: u32,
     claimed: Claimed,
+    /// Some of the calls have a count for each key. In order of arrival, the last key would begin to spend its count
+    /// only when all others had finished, so the lanes take turns instead.
+    takes_turns: bool,
 }
 
 impl Planner<'_> {
@@ -146,6 +159,7 @@ impl Planner<'_> {
             } else {
                 cost
             },
+            round: self.takes_turns.then_some(last_served),
             order: first.order,
             key,
             last_served,

@@ -64,6 +64,8 @@ struct Suspicion {
     /// A later count was far lower than our spending explains.
     has_fallen_back: bool,
     was_first_unit: bool,
+    /// Whose counts they were.
+    owners: [Option<Id>; 2],
 }
 
 /// Some servers round their counts, or count on several machines that are a little apart.
@@ -93,13 +95,25 @@ impl SharedCount {
         self.repeats >= BUSY_REPEATS && self.owner_agreements == 0
     }
 
+    /// Whether counts have contradicted each other in this window, though too little to act on.
+    pub fn is_suspected(&self, now: Time) -> bool {
+        self.suspicion
+            .is_some_and(|suspicion| now < suspicion.until)
+    }
+
+    /// Whether this owner's count was one of those two. A third owner's is then the better test.
+    pub fn has_compared(&self, owner: Option<Id>, now: Time) -> bool {
+        self.is_suspected(now)
+            && self
+                .suspicion
+                .is_some_and(|suspicion| suspicion.owners.contains(&owner))
+    }
+
     /// Whether counts have contradicted each other of late, or have had too little chance to.
     pub fn is_unsure(&self, payer: Payer, witness: Option<Witness>, now: Time) -> bool {
         let is_unproved =
             |witness: Witness| witness.payer != payer && !self.has_agreed(payer, witness.payer);
-        self.suspicion
-            .is_some_and(|suspicion| now < suspicion.until)
-            || witness.is_some_and(is_unproved)
+        self.is_suspected(now) || witness.is_some_and(is_unproved)
     }
 
     /// Other evidence has shown that ids and routes share the count.
@@ -146,11 +160,21 @@ impl SharedCount {
         let is_first_unit =
             |witness: &Witness| witness.remaining == count.size - 1 && is_current(witness);
         let is_charged = count.cost > 0 && !count.is_refusal;
-        let twin = self
-            .low
-            .filter(|low| is_first_unit(low) && is_first_unit(&new) && is_charged);
+        let twin = [self.low, before]
+            .into_iter()
+            .flatten()
+            .find(is_first_unit)
+            .filter(|_| is_first_unit(&new) && is_charged);
         let overtaken =
             before.filter(|before| is_current(before) && self.is_too_high(count, before));
+        // Calls that left together fall in step with each other whoever's count they take, so only the first of
+        // their answers is evidence.
+        let is_in_step = |before: &Witness| {
+            let is_first_answer = self.low == Some(*before);
+            is_first_answer
+                && is_current(before)
+                && (credit - slack(count)..before.remaining).contains(&count.remaining)
+        };
         if let Some(other) = overtaken.or(twin) {
             if other.payer == payer {
                 self.is_erratic = true;
@@ -164,10 +188,7 @@ impl SharedCount {
                     Split::ByRoute
                 });
             }
-        } else if let Some(before) = before.filter(|before| {
-            is_current(before)
-                && (credit - slack(count)..before.remaining).contains(&count.remaining)
-        }) {
+        } else if let Some(before) = before.filter(is_in_step) {
             let is_other_owner = before
                 .payer
                 .owner
@@ -200,6 +221,7 @@ impl SharedCount {
                 until: new.until,
                 has_fallen_back: false,
                 was_first_unit: is_first_unit,
+                owners: [new.payer.owner, other.payer.owner],
             });
         }
         is_proof

@@ -29,6 +29,8 @@ struct Doubt {
     allowance: Duration,
     /// The barrier that lets one test go at a time.
     barrier: Id,
+    /// The call's answer would tell more than those of the others that wait.
+    is_telling: bool,
 }
 
 impl Budget {
@@ -43,7 +45,7 @@ impl Budget {
             .filter_map(|draw| self.meters.get(draw.meter(route)))
     }
 
-    fn doubt(&self, lookup: Lookup<'_>, route: &Route) -> Option<Doubt> {
+    fn doubt(&self, lookup: Lookup<'_>, route: &Route, now: Time) -> Option<Doubt> {
         let mut meters = self.drawn(lookup, route).peekable();
         meters.peek()?;
         if let Some(guess) = lookup.guess {
@@ -51,12 +53,15 @@ impl Budget {
                 likeness: guess.likeness,
                 allowance: guess.likeness.allowance(),
                 barrier: guess.family.and("test"),
+                is_telling: !guess.likeness.is_settled(),
             });
         }
         let meter = meters.find(|meter| meter.shared_count().is_in_doubt_for(route.owner_id()))?;
         // Most hosts have one count for all ids, so a call for another id merely goes first. It risks a refusal only
-        // where the host names its buckets, as those with a count for each channel or tenant do.
-        let is_worth_a_test = meter.is_named() && meter.shared_count().has_busy_owner();
+        // where counts have contradicted each other, or the host names its buckets, as those with a count for each
+        // channel or tenant do.
+        let count = meter.shared_count();
+        let is_worth_a_test = count.is_suspected(now) || meter.is_named() && count.has_busy_owner();
         Some(Doubt {
             likeness: Likeness::default(),
             allowance: if is_worth_a_test {
@@ -65,6 +70,7 @@ impl Budget {
                 Duration::MAX
             },
             barrier: meter.id().and("test"),
+            is_telling: !count.has_compared(route.owner_id(), now),
         })
     }
 
@@ -123,7 +129,7 @@ impl Budget {
         if let Some(barrier) = self.barrier(lookup, route) {
             self.barriers.check(barrier, call, context, wait)?;
         }
-        match self.doubt(lookup, route) {
+        match self.doubt(lookup, route, context.now) {
             Some(doubt) if self.is_test(doubt, lookup, call, context) => {
                 self.barriers.check(doubt.barrier, call, context, wait)?;
             }
@@ -142,7 +148,7 @@ impl Budget {
         let (route, lookup) = (&call.route, self.routes.look_up(&call.route));
         let has_budget = self.has_budget(lookup, route, context.now);
         let test = self
-            .doubt(lookup, route)
+            .doubt(lookup, route, context.now)
             .filter(|doubt| self.is_test(*doubt, lookup, call, context));
         ticket.is_test = test.is_some();
         ticket.barrier = test
@@ -173,11 +179,19 @@ impl Budget {
             })
     }
 
+    /// A call that was admitted earlier leaves.
+    pub fn on_departure(&mut self, ticket: &Ticket, now: Time) {
+        if let Some(meter) = ticket.quota_gap.and_then(|(id, _)| self.meters.get_mut(id)) {
+            meter.on_spaced_departure(now);
+        }
+    }
+
     /// `is_answered` if the host has accepted a call. The `group` leaves out the written limits.
     pub fn standing(&self, call: &Call, is_answered: bool, now: Time) -> Standing {
         let (route, lookup) = (&call.route, self.routes.look_up(&call.route));
-        let doubt = self.doubt(lookup, route);
-        // A meter or barrier that does not exist yet keeps no call back, so it makes no group of its own.
+        let doubt = self.doubt(lookup, route, now);
+        // A meter or barrier that does not exist yet keeps no call back, so it makes no group of its own. A key that
+        // the policy declares always does.
         let barrier = self
             .barrier(lookup, route)
             .filter(|id| self.barriers.has(*id));
@@ -185,6 +199,7 @@ impl Budget {
             .drawn(lookup, route)
             .map(Meter::id)
             .chain(barrier)
+            .chain(route.owner_id().filter(|_| route.has_declared_owner()))
             .fold(Id::EMPTY, Id::and_id);
         let is_shared = |draw: &Draw| {
             self.meters
@@ -205,7 +220,7 @@ impl Budget {
             } else {
                 route.instance()
             },
-            is_in_doubt: doubt.is_some_and(|doubt| !doubt.likeness.is_settled()),
+            is_in_doubt: doubt.is_some_and(|doubt| doubt.is_telling),
             requests: requests.max().unwrap_or(1),
         }
     }

@@ -58,10 +58,12 @@ impl Credit {
         (self.sent, self.done)
     }
 
-    /// The call never counted. `most` is the last remaining count, which credit cannot exceed.
-    pub fn refund(&mut self, charge: &Charge, most: i64) {
+    /// The call never counted. `count` is the last remaining count. The credit rises no higher than that less the calls
+    /// still in flight, because calls that left before the first count may have been charged more than there was.
+    pub fn refund(&mut self, charge: &Charge, count: i64) {
         self.sent = self.sent.wrapping_sub(charge.cost.min(self.in_flight()));
         if charge.basis == Basis::Credit {
+            let most = count - self.in_flight();
             self.available = self.available.max(most.min(self.available + charge.cost));
         }
     }

@@ -44,7 +44,9 @@ impl Uncounted {
         } else {
             0.0
         };
-        scale(self.span(books.terms.window).window, share).saturating_mul(books.context.share)
+        scale(self.span(books.terms.window).window, share)
+            .saturating_mul(books.context.share)
+            .min(books.context.rules.max_hold)
     }
 
     pub fn check(&self, demand: Demand, books: Books<'_>, claim: Claims, wait: &mut Wait) {
@@ -102,7 +104,7 @@ impl Uncounted {
             books.context.now - demand.last_charged,
         );
         if books.terms.window.is_some() {
-            return gap.min(books.context.rules.max_hold) / 2;
+            return gap / 2;
         }
         // A call that came later than this was not waiting for us.
         if since_last <= gap.saturating_add(gap / 2) {

@@ -1,20 +1,18 @@
 //! tonic.
 
 use http::Request;
-use tonic::{body::Body, transport::Channel};
+use tonic::{Code, body::Body, transport::Channel};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 use tower::ServiceBuilder;
-use tower_pace::{Policy, RateLimitLayer, Verdict, body::Recorded};
+use tower_pace::{Policy, RateLimitLayer, body::Recorded};
 
 use crate::Server;
 
-#[tokio::test]
-async fn it_is_paced_and_a_refused_stream_goes_again() {
-    // One empty message, and a refusal with no message at all.
-    let server = Server::start("\0\0\0\0\0", |response| {
-        response.header("grpc-status", 8).body(Default::default())
-    })
-    .await;
+/// One empty message.
+const ANSWER: &str = "\0\0\0\0\0";
+
+/// Returns a function that checks the health of a service.
+fn client(server: &Server) -> impl AsyncFn(&'static str) -> Result<(), Code> {
     let channel = Channel::from_shared(server.url.clone())
         .unwrap()
         .connect_lazy();
@@ -29,24 +27,49 @@ async fn it_is_paced_and_a_refused_stream_goes_again() {
         })
     });
 
-    let grpc = Policy::new().classify(|response| {
-        (response.headers().get("grpc-status")? == "8").then_some(Verdict::Refused)
-    });
     let channel = ServiceBuilder::new()
         .map_request(|request: Request<Body>| request.map(|body| Recorded::new(body, 4 << 20)))
-        .layer(RateLimitLayer::builder().policy(grpc).build())
+        .layer(RateLimitLayer::builder().policy(Policy::grpc()).build())
         .map_request(|request: Request<Recorded>| request.map(Body::new))
         .service(channel);
     let client = HealthClient::new(channel);
-
-    let check = async |service: &str| {
-        client
+    async move |service| {
+        let answer = client
             .clone()
             .check(HealthCheckRequest {
                 service: service.into(),
             })
-            .await
-            .is_ok()
-    };
-    server.check(|| check(""), check("refuse me")).await;
+            .await;
+        answer.map(drop).map_err(|status| status.code())
+    }
+}
+
+#[tokio::test]
+async fn it_is_paced_and_a_stream_goes_again_after_a_pushback() {
+    let server = Server::start(ANSWER, |response| {
+        response
+            .header("grpc-status", 8)
+            .header("grpc-retry-pushback-ms", 100)
+            .body(Default::default())
+    })
+    .await;
+    let check = client(&server);
+    server
+        .check(async || check("").await.is_ok(), async {
+            check("refuse me").await.is_ok()
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn a_write_that_may_have_been_carried_out_is_sent_once() {
+    let server = Server::start(ANSWER, |response| {
+        response.header("grpc-status", 8).body(Default::default())
+    })
+    .await;
+    assert_eq!(
+        client(&server)("refuse me").await,
+        Err(Code::ResourceExhausted)
+    );
+    assert_eq!(server.marked.lock().unwrap().len(), 1);
 }

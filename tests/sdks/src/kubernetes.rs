@@ -1,18 +1,19 @@
 //! kube.
 
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::{
     Api, Client, Config,
     client::{Body, ClientBuilder},
 };
 use tower::{ServiceBuilder, buffer::BufferLayer};
-use tower_pace::{BoxError, RateLimitLayer};
+use tower_pace::{BoxError, Policy, RateLimitLayer};
 
-use crate::{Server, too_many};
+use crate::{Server, support, too_many};
 
 fn kubernetes(mut config: Config) -> Result<Client, BoxError> {
     config.default_retry = false;
     let pace = RateLimitLayer::builder()
+        .policy(Policy::kubernetes())
         .default_host(
             config
                 .cluster_url
@@ -47,4 +48,23 @@ async fn it_is_paced_and_a_refused_write_goes_again() {
             maps.create(&Default::default(), &map).await.is_ok()
         })
         .await;
+}
+
+#[tokio::test]
+async fn a_blocked_eviction_holds_no_other_call() {
+    let url = support::serve(|request| {
+        let response = match request.uri().path().ends_with("/eviction") {
+            true => too_many(http::Response::builder().header("retry-after", 3_600)),
+            false => Ok(http::Response::new(
+                r#"{"apiVersion":"v1","kind":"Pod","metadata":{}}"#.into(),
+            )),
+        };
+        std::future::ready(response.unwrap())
+    });
+    let pods = Api::<Pod>::default_namespaced(
+        kubernetes(Config::new(url.await.parse().unwrap())).unwrap(),
+    );
+    let eviction = tokio::time::timeout(crate::WINDOW, pods.evict("a", &Default::default())).await;
+    assert!(!matches!(eviction, Ok(Ok(_))));
+    pods.get("a").await.unwrap();
 }

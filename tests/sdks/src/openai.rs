@@ -11,7 +11,7 @@ use async_openai::{
 };
 use serde_json::json;
 use tower::{Layer, service_fn};
-use tower_pace::{Cost, Policy, RateLimitLayer, body::ErrorBodyLayer};
+use tower_pace::{Policy, RateLimitLayer, body::ErrorBodyLayer};
 
 use crate::{Server, WINDOW, support, too_many};
 
@@ -20,9 +20,7 @@ const COMPLETION: &str =
 
 fn openai(url: &str) -> Client<OpenAIConfig> {
     let config = OpenAIConfig::new().with_api_base(url);
-    let tokens = Policy::new()
-        .cost_by(|request| Some(Cost::new("tokens", request.body()?.len() as u64 / 4)));
-    let pace = RateLimitLayer::builder().policy(tokens).build();
+    let pace = RateLimitLayer::builder().policy(Policy::openai()).build();
     let paced = pace.layer(ErrorBodyLayer::openai().layer(reqwest::Client::new()));
     Client::with_config(config).with_http_service(service_fn(move |factory: HttpRequestFactory| {
         let paced = paced.clone();

@@ -38,6 +38,8 @@ pub(super) struct Meter {
     /// The last call charged, and when the one before it was, in case the last never leaves.
     last_charged: Option<Mark>,
     charged_before: Time,
+    /// When a call last left that this quota spaces.
+    last_departed: Time,
     /// The server's name for the quota, which no store keeps.
     bucket: Option<Bucket>,
     /// A scout that left at the end of the stated window was refused, so resets beyond it are true.
@@ -62,6 +64,7 @@ impl Meter {
             born_cost: 1,
             last_charged: None,
             charged_before: Time::PAST,
+            last_departed: Time::PAST,
             bucket: None,
             has_long_resets: false,
             shared_count: SharedCount::default(),
@@ -214,12 +217,8 @@ impl Meter {
                     Basis::Free => cost = 0,
                     Basis::Credit => {
                         cost = cost.min(self.ledger.credit());
-                        ticket.gap = ticket.gap.max(
-                            self.gap(price, demand, context)
-                                .by_policy
-                                .min(context.rules.max_hold)
-                                / 2,
-                        );
+                        let gap = self.gap(price, demand, context).by_policy;
+                        ticket.space_under(self.id(), gap.min(context.rules.max_hold) / 2);
                     }
                     _ => cost = demand.cost,
                 }
@@ -228,7 +227,7 @@ impl Meter {
                 }
             }
             Kind::Spread | Kind::Logged => {
-                ticket.gap = ticket.gap.max(self.uncounted.on_send(demand, books))
+                ticket.space_under(self.terms.id, self.uncounted.on_send(demand, books))
             }
             Kind::Concurrent => {}
         }
@@ -268,7 +267,17 @@ impl Meter {
             self.ledger.stated_at() > ticket.admitted && self.ledger.remaining() < charge.cost;
         let has_lost_credit =
             self.terms.kind == Kind::Counted && charge.basis == Basis::Credit && has_emptied;
-        self.held_until <= now && !has_lost_credit
+        // A departure from before the call's admission was allowed for then. Only a later one can be too close.
+        let is_too_close = ticket.quota_gap.is_some_and(|(meter, gap)| {
+            meter == self.id()
+                && self.last_departed > ticket.admitted
+                && now < self.last_departed + gap
+        });
+        self.held_until <= now && !has_lost_credit && !is_too_close
+    }
+
+    pub fn on_spaced_departure(&mut self, now: Time) {
+        self.last_departed = now;
     }
 
     /// A call that was charged here surely did not count: it never left, or another quota or a cache took it.

@@ -19,6 +19,8 @@
 //! | To | See |
 //! |-|-|
 //! | Write limits down, bound waiting, or split a budget by credential | [`Builder`], [`Policy`] |
+//! | Call GitHub, OpenAI, Discord and others by their own rules | [`Policy::github`] and the presets beside it |
+//! | State a quota, a refusal or a cost that the layer cannot see | [`Report`], [`Receipt`] |
 //! | Mark a call as bulk, or give it a cost | [`Priority`], [`Cost`], [`MaxWait`] |
 //! | Tell what happened to a call | [`Outcome`], [`Error`] |
 //! | Look at a host | [`RateLimitLayer::status`] |
@@ -89,6 +91,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[cfg(all(
     doctest,
     feature = "file",
+    feature = "providers",
     feature = "redis",
     feature = "reqwest-middleware",
     feature = "robots"
@@ -98,5 +101,6 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[doc = include_str!("../docs/integrations.md")]
 #[doc = include_str!("../docs/observing.md")]
 #[doc = include_str!("../docs/policies.md")]
+#[doc = include_str!("../docs/providers.md")]
 #[doc = include_str!("../docs/redis.md")]
 struct Manual;

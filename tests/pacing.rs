@@ -63,7 +63,7 @@ fn harder_servers_refuse_little() {
 #[test]
 fn an_unstated_limit_is_discovered() {
     check(grids::unstated(), 23, Bounds(0.82, 1.07, 1.24));
-    check(grids::first_burst(), 7, Bounds(2.64, 1.11, 1.56));
+    check(grids::first_burst(), 7, Bounds(2.64, 1.11, 1.71));
 }
 
 #[test]

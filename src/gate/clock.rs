@@ -40,3 +40,25 @@ impl Clock {
         self.instant + (time.min(now + Duration::from_secs(365 * 86_400)) - self.time)
     }
 }
+
+/// A moment on both clocks: the rules' may be a store's.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Now {
+    pub local: Time,
+    /// How far the rules' clock is ahead, in microseconds.
+    pub skew: i64,
+}
+
+impl Now {
+    pub fn time(self) -> Time {
+        self.local.shifted(self.skew)
+    }
+
+    pub fn to_local(self, time: Time) -> Time {
+        if time == Time::NEVER {
+            time
+        } else {
+            time.shifted(-self.skew)
+        }
+    }
+}

@@ -8,8 +8,9 @@ use std::{
 
 use super::{
     Clock, Reach, Sharing, Step,
+    clock::Now,
     lapse::{Holders, Watch},
-    queue::{Now, Plan, Queue, Wakers},
+    queue::{Plan, Queue, Wakers},
 };
 use crate::{
     HoldCovers, Policy,

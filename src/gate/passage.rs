@@ -92,7 +92,8 @@ impl Passage {
     pub fn on_answer(&mut self, answer: &Answer, other: Option<&Arc<Host>>) -> Option<Setback> {
         let holds_host =
             other.is_none() && answer.kind.is_refusal() && answer.covers == HoldCovers::Host;
-        // The common entry hears first. A hold that the scope had begun would make its refusal look like old news.
+        // The common entry is told first. Otherwise it would take this refusal for part of a hold that has already
+        // begun, and its backoff would not grow.
         if let Some(common) = self.common.as_mut().filter(|common| !common.is_outside()) {
             common.on_answer(&if holds_host {
                 answer.without_quotas()

@@ -154,11 +154,11 @@ impl Locked<'_> {
         self.now.skew = skew;
     }
 
-    /// Plans the queue on a copy of the state, admitting at most `allowance` calls.
-    pub fn plan(&self, state: &mut State, allowance: u32) -> Plan {
+    /// Plans the queue on a copy of the state, admitting at most `max_admitted` calls.
+    pub fn plan(&self, state: &mut State, max_admitted: u32) -> Plan {
         self.inner
             .queue
-            .plan(state, &self.host.policy.rules, self.now, allowance)
+            .plan(state, &self.host.policy.rules, self.now, max_admitted)
     }
 
     /// Acts on a plan that the store has accepted.

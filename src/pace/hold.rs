@@ -13,7 +13,7 @@ use crate::headers::Id;
 /// The default backoff reaches its maximum with this refusal in a row.
 const FULL_BACKOFF_STREAK: u32 = 7;
 const MAX_JITTER: Duration = Duration::from_secs(1);
-const GIVE_UP_REFUSALS: u32 = 30;
+pub(super) const GIVE_UP_REFUSALS: u32 = 30;
 const GIVE_UP_CALLS: u32 = 3;
 /// Over 70 minutes of backoff, which outlasts an hourly limit.
 const PATIENT_REFUSALS: u32 = 80;

@@ -368,7 +368,7 @@ impl State {
     pub fn standing(&self, call: &Call, rules: &Rules, now: Time) -> Standing {
         let standing = self.budget.standing(call, !self.hold.is_scouting(), now);
         Standing {
-            group: standing.group.and_id(self.written.group(call, rules)),
+            needs: standing.needs.and_id(self.written.needs(call, rules)),
             ..standing
         }
     }

@@ -71,10 +71,13 @@ impl State {
         // A 403 may be for permission whatever its count says, and then no wait would cure it.
         let awaits_refill =
             stated.is_none() && shortage.may_refill && answer.status != StatusCode::FORBIDDEN;
+        // A refusal that holds only a bucket adds to no streak, so without a bound the call might never end.
+        let is_excused_test = shortage.was_provoked
+            && stated.is_some()
+            && call.history.refusals < hold::GIVE_UP_REFUSALS;
         let mut refusal = Refusal {
             history: self.with_refusal(call.history),
-            excuse: (awaits_refill || shortage.was_provoked && stated.is_some())
-                .then_some(Excuse::EmptyQuota),
+            excuse: (awaits_refill || is_excused_test).then_some(Excuse::EmptyQuota),
             ..Refusal::default()
         };
         self.discovery.on_refusal(ticket, now);

@@ -48,7 +48,8 @@ impl Route {
     pub fn of_path(method: &str, path: &str) -> Route {
         let method = Id::of(method);
         let mut route = Route {
-            id: method,
+            // Without the space, `GET /get` and `POST /post` would have the same hash.
+            id: method.and(" "),
             owner: None,
             method: Some(method),
             first_segment: Id::EMPTY,
@@ -139,12 +140,15 @@ impl Route {
     }
 }
 
-/// Numbers, UUIDs, hashes and most tokens have a digit. So do versions, which are no ids.
+/// Numbers, UUIDs, hashes and most tokens have a digit. So do versions such as `v2` and `v1beta1`, which are no ids.
 fn is_id(segment: &[u8]) -> bool {
-    let is_version = matches!(
-        segment,
-        [b'v' | b'V', b'0'..=b'9'] | [b'v' | b'V', b'0'..=b'9', _]
-    );
+    let is_version = match segment {
+        [b'v' | b'V', b'0'..=b'9'] | [b'v' | b'V', b'0'..=b'9', _] => true,
+        [b'v', b'0'..=b'9', stage @ ..] => [&b"alpha"[..], b"beta", b"."]
+            .iter()
+            .any(|word| stage.starts_with(word)),
+        _ => false,
+    };
     !is_version && segment.iter().any(u8::is_ascii_digit)
 }
 
@@ -161,7 +165,8 @@ mod tests {
         );
         assert_eq!(a.id, b.id);
         assert_ne!(a.owner, b.owner);
-        assert_eq!(a.owner, route("PUT", "/teams/17").owner);
+        assert_eq!(a.owner, route("PUT", "/v1beta1/teams/17").owner);
+        assert_ne!(route("GET", "/get").id, route("POST", "/post").id);
         for other in [
             route("POST", "/v2/users/17/posts/1"),
             route("GET", "/v3/users/17/posts/1"),
@@ -177,7 +182,7 @@ mod tests {
         let route = Route::of_path("GET", "/users/17");
         assert_eq!(
             [route.id, route.instance()].map(Id::as_number),
-            [3_523_418_931, 1_321_602_444]
+            [2_481_509_721, 2_123_146_796]
         );
     }
 }

@@ -27,7 +27,8 @@ pub enum HoldCovers {
     Host,
     /// Only calls in the scope that was refused, where the policy splits the host into scopes.
     Scope,
-    /// Only calls that draw on the quotas which the refusal states. If it states none, only calls on its route.
+    /// Only calls that draw on the quotas which the refusal shows to be too low, or else on any that it states. If it
+    /// states none, only calls on its route.
     Bucket,
     /// No other call. The refused one backs off alone.
     Call,

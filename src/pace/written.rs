@@ -21,7 +21,8 @@ const FIRST_SWEEP: usize = 64;
 
 /// What has been spent under the policy's limits. A limit has one *account*, or one for each value of its key.
 ///
-/// Accounts go by id and span, not position, so workers whose policies differ can share them.
+/// Accounts go by id and span, so workers whose policies differ can share them. The id of a limit with `only` or
+/// `per_key` includes its place among such limits, so those must be in the same order in all workers.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Written {
     accounts: BTreeMap<(Id, Duration), Log>,
@@ -145,9 +146,9 @@ impl Written {
     }
 
     /// Stands for the accounts that a call needs. Calls that need different ones do not wait for each other.
-    pub fn group(&self, call: &Call, rules: &Rules) -> Id {
+    pub fn needs(&self, call: &Call, rules: &Rules) -> Id {
         let needed = self.charges(call, rules).filter(|spent| spent.cost > 0);
-        needed.fold(Id::EMPTY, |group, spent| group.and_id(spent.account))
+        needed.fold(Id::EMPTY, |needs, spent| needs.and_id(spent.account))
     }
 
     /// `share` is the number of workers that each keep these accounts on their own.

@@ -306,7 +306,7 @@ impl Policy {
         self
     }
 
-    /// Works out the cost of requests that carry none.
+    /// Works out what a request costs, in the units for which it carries no [`Cost`] itself.
     ///
     /// ```
     /// use tower_pace::{Cost, Policy};

@@ -1,8 +1,9 @@
 //! Anthropic.
 
+use bytes::Bytes;
 use serde::Deserialize;
 
-use crate::{Cost, HoldCovers, Policy, Report, Verdict, body::ErrorBodyLayer};
+use crate::{Cost, HoldCovers, Policy, Report, RequestView, Verdict, body::ErrorBodyLayer};
 
 const BYTES_PER_TOKEN: u64 = 4;
 const OVERLOADED: u16 = 529;
@@ -21,9 +22,15 @@ impl Policy {
     /// show that earlier calls took. After a 529 the call alone backs off, and is sent again.
     pub fn anthropic() -> Policy {
         Policy::new()
-            .route_by(|request| Some(serde_json::from_slice::<Body>(&request.body()?).ok()?.model))
+            .route_by(|request| {
+                Some(
+                    serde_json::from_slice::<Body>(&charged_body(request)?)
+                        .ok()?
+                        .model,
+                )
+            })
             .cost_by(|request| {
-                let body = request.body()?;
+                let body = charged_body(request)?;
                 // Cached text, images and documents are not charged by their length.
                 let is_plain = !body
                     .split(|byte| *byte == b'"')
@@ -41,6 +48,13 @@ impl Policy {
                 _ => None,
             })
     }
+}
+
+/// A call that only counts tokens names a model too, but has a quota of its own and takes none of the model's.
+fn charged_body(request: &RequestView<'_>) -> Option<Bytes> {
+    request
+        .body()
+        .filter(|_| !request.path().contains("/count_tokens"))
 }
 
 impl ErrorBodyLayer {

@@ -136,19 +136,19 @@ fn is_write(request: &RequestView<'_>) -> bool {
     if !is_graphql(request) {
         return !request.method().is_safe();
     }
-    // The operation is a string in a JSON body, and begins with its kind.
+    // The document is a string in a JSON body, and a variable may be called `query` too.
     let body = request.body().unwrap_or_default();
-    let text = String::from_utf8_lossy(&body);
-    let query = text
-        .split_once(r#""query""#)
-        .and_then(|(_, rest)| rest.split_once('"'));
-    let operation = query.and_then(|(_, query)| {
-        query
-            .split(r"\n")
-            .map(str::trim_start)
-            .find(|line| !line.is_empty())
-    });
-    operation.is_some_and(|operation| operation.starts_with("mutation"))
+    let text = String::from_utf8_lossy(&body)
+        .replace(r"\t", " ")
+        .replace(r"\r", " ");
+    let documents = text
+        .split(r#""query""#)
+        .skip(1)
+        .filter_map(|rest| rest.split_once('"'));
+    // An operation begins with its kind, at the start of a line or after a fragment.
+    let mut starts =
+        documents.flat_map(|(_, document)| document.split(r"\n").flat_map(|line| line.split('}')));
+    starts.any(|start| start.trim_start().split([' ', '(', '{']).next() == Some("mutation"))
 }
 
 /// GitHub does not list the calls that create content. Edits, deletions, tokens and rendering are taken not to.

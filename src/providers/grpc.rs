@@ -11,7 +11,7 @@ impl Policy {
     /// For gRPC, by [its retry design](https://github.com/grpc/proposal/blob/master/A6-client-retries.md).
     ///
     /// Status 8 (`RESOURCE_EXHAUSTED`) is also sent for a reply that was too large, after the work was done. So a call
-    /// is sent again only if the server asks for that with `grpc-retry-pushback-ms`, and then after that wait. A
+    /// that may be a write is sent again only if the server asks for that with `grpc-retry-pushback-ms`. A
     /// negative or malformed pushback forbids a retry.
     ///
     /// Status 8 without a pushback, and status 14 (`UNAVAILABLE`) with one, hold the host. Such a call is sent again

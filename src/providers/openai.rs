@@ -28,7 +28,7 @@ impl Policy {
     /// Put [`ErrorBodyLayer::openai`] beneath the layer as well. This needs the feature `providers`.
     ///
     /// Each model that a JSON body names has its own quotas, and a refusal holds only those. A call is charged a token
-    /// for each four bytes of its body, and its whole allowance for the answer.
+    /// for each four bytes of its body, and the most output that it asks for.
     pub fn openai() -> Policy {
         let body =
             |request: &RequestView<'_>| serde_json::from_slice::<Body>(&request.body()?).ok();
@@ -36,11 +36,13 @@ impl Policy {
             .route_by(move |request| Some(body(request)?.model))
             .cost_by(move |request| {
                 let fields = body(request)?;
-                let allowance = fields
+                let max_output = fields
                     .max_completion_tokens
                     .or(fields.max_output_tokens)
                     .or(fields.max_tokens);
-                let answers = allowance.unwrap_or(0).saturating_mul(fields.n.unwrap_or(1));
+                let answers = max_output
+                    .unwrap_or(0)
+                    .saturating_mul(fields.n.unwrap_or(1));
                 let prompt = text_bytes(&request.body()?).div_ceil(BYTES_PER_TOKEN);
                 Some(Cost::new("tokens", prompt.saturating_add(answers)))
             })
@@ -53,7 +55,10 @@ impl Policy {
 /// The length of a JSON body without its inline images, audio and files, which are not charged by their length.
 #[cfg(feature = "providers")]
 fn text_bytes(body: &[u8]) -> u64 {
-    let is_data_url = |string: &[u8]| string.starts_with(b"data:");
+    let is_data_url = |string: &[u8]| {
+        let media_type = string.split(|byte| *byte == b',').next();
+        media_type.is_some_and(|start| start.starts_with(b"data:") && start.ends_with(b";base64"))
+    };
     let (mut length, mut key) = (body.len(), &[][..]);
     for piece in body
         .split(|byte| *byte == b'"')

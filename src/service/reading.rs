@@ -37,15 +37,16 @@ pub(super) fn call(request: &RequestView<'_>, layer: &RateLimitLayer, policy: &P
     if let Some(owner) = policy.owner.as_ref().and_then(|owner| owner(request)) {
         route.owner = Some(Owner::Declared(owner));
     }
-    let cost = request
-        .extension::<Cost>()
-        .or(layer.cost.as_deref())
-        .cloned();
-    let cost = cost.or_else(|| policy.cost.as_ref()?(request));
+    let own = request.extension::<Cost>().or(layer.cost.as_deref());
+    let mut costs = own.map(|cost| cost.0.clone()).unwrap_or_default();
+    if let Some(Cost(mut by_policy)) = policy.cost.as_ref().and_then(|cost| cost(request)) {
+        by_policy.retain(|(unit, _)| costs.iter().all(|(stated, _)| stated != unit));
+        costs.extend(by_policy);
+    }
     Call {
         form: form(request),
         bulk: *request.extension().unwrap_or(&layer.priority) == Priority::Bulk,
-        costs: cost.map(|cost| cost.0).unwrap_or_default(),
+        costs,
         accounts: accounts(request, policy),
         ..Call::on(route)
     }

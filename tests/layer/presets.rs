@@ -325,3 +325,60 @@ async fn no_path_model_or_body_reaches_a_log_a_status_or_a_store() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn github_counts_a_mutation_however_it_is_written_and_whatever_else_it_costs() {
+    for (body, is_mutation) in [
+        (r#"{"query":"mutation{a}"}"#, true),
+        (
+            r##"{"variables":{"query":"x"}, "query" : "# Adds.\r\n\tmutation Add($a: ID) { a }"}"##,
+            true,
+        ),
+        (r#"{"query":"fragment F on A { a } mutation { a }"}"#, true),
+        (
+            r#"{"query":"{ __schema { queryType { name } mutationType { name } } }"}"#,
+            false,
+        ),
+    ] {
+        let client = Mock::new(|_| ok())
+            .with(Policy::github())
+            .with_cost(tower_pace::Cost::new("requests", 1));
+        let time = timed(async {
+            assert_eq!(
+                work(&client, || post("/graphql").map(|_| body.into()), 81, 1).await,
+                0
+            )
+        });
+        assert_eq!(time.await >= 60.0, is_mutation, "for {body}");
+        let status = client.pacer().status("a.test").unwrap();
+        let points = status
+            .quotas()
+            .iter()
+            .find(|quota| quota.limit() == Some(2_000))
+            .unwrap();
+        assert_eq!(points.credit(), if is_mutation { 1_995 } else { 1_919 });
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn counting_tokens_takes_none_of_a_models_quota() {
+    let server = Mock::new(|hit| match hit.path() {
+        "/v1/messages" => reply(200, &trio(1_000, 0, 60.0).replace(':', "-input-tokens:")),
+        _ => ok(),
+    });
+    let (client, body) = (
+        server.with(Policy::anthropic()),
+        format!(r#"{{"model":"m","system":"{}"}}"#, "a".repeat(8_000)),
+    );
+    for target in [
+        "/v1/messages",
+        "/v1/messages/count_tokens",
+        "/v1/messages/count_tokens",
+    ] {
+        client
+            .send(post(target).map(|_| body.clone()))
+            .await
+            .unwrap();
+    }
+    assert_eq!(server.now(), 0.0);
+}

@@ -148,3 +148,19 @@ async fn only_small_and_whole_json_is_read_and_the_caller_gets_every_byte() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_whose_bucket_never_refills_still_ends() {
+    let server = Mock::new(|hit| match hit.path() {
+        "/channels/2" if hit.index > 5 => {
+            reply(429, &format!("retry-after: 1\n{}", trio(5, 0, 1.0)))
+        }
+        _ => after(0.05, reply(200, &trio(5, 4, 60.0))),
+    });
+    let client = server.with(Policy::new().hold_covers(HoldCovers::Bucket));
+    for channel in 3..9 {
+        in_turn(&client, &format!("/channels/{channel}"), 1).await;
+    }
+    assert_eq!(status(&client, "/channels/2").await, 429);
+    assert_within(server.refusals() as f64, 8.0, 9.0);
+}

@@ -1,6 +1,6 @@
 //! The calls that wait for one host, and the order in which they go.
 //!
-//! Calls that the rules would treat alike wait in one *lane*, so that they keep no other kind waiting.
+//! Calls that need the same quotas and accounts wait in one *lane*, so that they keep no other kind waiting.
 //!
 //! Calls go in the order of their arrival, except that cheap calls pass dear ones for a time. A call that counts as 50
 //! requests would otherwise keep 50 others waiting, each of which could have gone with the first unit to come back.
@@ -53,15 +53,16 @@ struct Waiter {
     decision: Option<Decision>,
 }
 
-/// Calls in one lane get the same answer from the rules, so only the first needs asking about.
+/// Calls in one lane need the same things and go in their order, so the rules are asked only about the first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct LaneKey {
-    group: Id,
-    kind: Id,
+    needs: Id,
+    /// Empty for a lane that several routes share.
+    route: Id,
     form: Form,
     bulk: bool,
     /// How often it has been refused as a scout. Such calls are the last choice for the next scout.
-    suspicion: u8,
+    scout_refusals: u8,
 }
 
 #[derive(Debug, Default)]
@@ -81,28 +82,6 @@ pub(crate) struct Blocked {
     pub until: Time,
     pub at_least: Time,
     pub is_bulk: bool,
-}
-
-/// A moment on both clocks: the rules' may be a store's.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Now {
-    pub local: Time,
-    /// How far the rules' clock is ahead, in microseconds.
-    pub skew: i64,
-}
-
-impl Now {
-    pub fn time(self) -> Time {
-        self.local.shifted(self.skew)
-    }
-
-    pub fn to_local(self, time: Time) -> Time {
-        if time == Time::NEVER {
-            time
-        } else {
-            time.shifted(-self.skew)
-        }
-    }
 }
 
 #[derive(Debug, Default)]
@@ -143,14 +122,14 @@ impl Queue {
 
     fn lane_for(&self, call: &Call, standing: Standing) -> LaneKey {
         let fine = LaneKey {
-            group: standing.group,
-            kind: standing.kind,
+            needs: standing.needs,
+            route: standing.route,
             form: call.form,
             bulk: call.bulk,
-            suspicion: call.history.as_scout.min(8) as u8,
+            scout_refusals: call.history.as_scout.min(8) as u8,
         };
         let coarse = LaneKey {
-            kind: Id::EMPTY,
+            route: Id::EMPTY,
             ..fine
         };
         let has_room = |(key, most): &(LaneKey, usize)| {
@@ -161,7 +140,7 @@ impl Queue {
             .find(has_room);
         choice.map_or(
             LaneKey {
-                group: Id::EMPTY,
+                needs: Id::EMPTY,
                 ..coarse
             },
             |(key, _)| key,
@@ -183,7 +162,7 @@ impl Queue {
 
     /// Whether some lane may have calls that need different things.
     pub fn has_mixed_lanes(&self) -> bool {
-        self.lanes.keys().any(|key| key.kind == Id::EMPTY)
+        self.lanes.keys().any(|key| key.route == Id::EMPTY)
     }
 
     /// Moves the calls at the front of each lane to the lanes that they belong in now, since answers change what a
@@ -285,9 +264,9 @@ impl Queue {
             }
         }
         self.spent = plan.spent;
-        for (turn, blocked) in plan.blocked {
-            if let Some(lane) = self.lanes.get_mut(&turn.key) {
-                lane.last_served = turn.last_served;
+        for (rank, blocked) in plan.blocked {
+            if let Some(lane) = self.lanes.get_mut(&rank.key) {
+                lane.last_served = rank.last_served;
                 lane.blocked = Some(blocked);
             }
         }

@@ -4,9 +4,10 @@ use std::{cmp::Reverse, collections::BinaryHeap};
 
 use smallvec::SmallVec;
 
-use super::{Blocked, Decision, LaneKey, Now, Queue, Waiter};
+use super::{Blocked, Decision, LaneKey, Queue, Waiter};
 use crate::{
     error::Failure,
+    gate::clock::Now,
     pace::{Claimed, Grounds, Rules, State, Ticket, Time, Wait},
 };
 
@@ -20,7 +21,7 @@ pub(crate) struct Plan {
     /// Slot, order and decision.
     pub(super) decisions: Vec<(usize, u64, Decision)>,
     /// The lanes that still have calls.
-    pub(super) blocked: SmallVec<[(Turn, Blocked); 2]>,
+    pub(super) blocked: SmallVec<[(LaneRank, Blocked); 2]>,
     /// The queue's `spent` with this plan's calls added.
     pub(super) spent: u64,
     /// When to plan again.
@@ -53,15 +54,15 @@ impl Plan {
 
 /// A lane's place among the lanes. The first field that differs decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Turn {
+pub(super) struct LaneRank {
     /// A call that is likely to be refused for its own sake is a poor scout, so it goes last while one is needed.
-    suspicion: Option<(bool, u8)>,
+    scout_refusals: Option<(bool, u8)>,
     is_bulk: bool,
-    /// A call that may not need the quota at all takes its next unit, and so finds out.
+    /// False if its first call may not need the quota at all. Such a call goes first, so that its answer settles that.
     is_sure: bool,
     /// The requests that its first call counts as, or at most 1 once that call has let enough others pass.
-    rank: u64,
-    /// When it last sent a call, if lanes take turns.
+    cost: u64,
+    /// If lanes take turns, the queue's `spent` at this lane's last call.
     round: Option<u64>,
     /// The place of its first call in the order of arrival.
     order: u64,
@@ -70,9 +71,9 @@ pub(super) struct Turn {
 }
 
 impl Queue {
-    /// Admits up to `allowance` calls to `state`: normal before bulk, cheap before dear, and otherwise first come
+    /// Admits up to `max_admitted` calls to `state`: normal before bulk, cheap before dear, and otherwise first come
     /// first served among calls that want the same thing.
-    pub fn plan(&self, state: &mut State, rules: &Rules, now: Now, allowance: u32) -> Plan {
+    pub fn plan(&self, state: &mut State, rules: &Rules, now: Now, max_admitted: u32) -> Plan {
         let plan = Plan {
             decisions: Vec::new(),
             blocked: SmallVec::new(),
@@ -95,24 +96,24 @@ impl Queue {
             state,
             rules,
             now,
-            allowance,
+            max_admitted,
             claimed: Claimed::default(),
         };
-        let mut turns: BinaryHeap<_> = firsts
-            .map(|(key, first, last_served)| planner.turn(key, first, last_served))
+        let mut ranks: BinaryHeap<_> = firsts
+            .map(|(key, first, last_served)| planner.rank(key, first, last_served))
             .collect();
 
-        while let Some(Reverse(turn)) = turns.pop() {
-            let Turn { key, order, .. } = turn;
+        while let Some(Reverse(rank)) = ranks.pop() {
+            let LaneRank { key, order, .. } = rank;
             let lane = &self.lanes[&key];
             let slot = lane.line[&order];
             let Some(wait) = planner.decide(slot, &self.waiters[slot]) else {
                 let next = lane.line.range(order + 1..).next();
                 let spent = planner.plan.spent;
-                turns.extend(next.map(|(_, slot)| planner.turn(key, &self.waiters[*slot], spent)));
+                ranks.extend(next.map(|(_, slot)| planner.rank(key, &self.waiters[*slot], spent)));
                 continue;
             };
-            planner.claim(turn, &wait);
+            planner.claim(rank, &wait);
             // The lane is blocked, but a call further back whose `max_wait` runs out cannot be left waiting.
             for &(deadline, later) in lane.deadlines.iter().filter(|(_, later)| *later >= order) {
                 let slot = lane.line[&later];
@@ -133,7 +134,7 @@ struct Planner<'a> {
     rules: &'a Rules,
     now: Now,
     /// How many more calls may be admitted.
-    allowance: u32,
+    max_admitted: u32,
     claimed: Claimed,
     /// Some of the calls have a count for each key. In order of arrival, the last key would begin to spend its count
     /// only when all others had finished, so the lanes take turns instead.
@@ -141,20 +142,20 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    fn turn(&self, key: LaneKey, first: &Waiter, last_served: u64) -> Reverse<Turn> {
+    fn rank(&self, key: LaneKey, first: &Waiter, last_served: u64) -> Reverse<LaneRank> {
         let state = &*self.state;
         let standing = state.standing(&first.call, self.rules, self.now.time());
         let cost = standing.requests;
         let passed = self.plan.spent.wrapping_sub(last_served);
 
         let has_let_enough_pass = passed >= cost.max(1) * PASSING_FACTOR;
-        Reverse(Turn {
-            suspicion: state
+        Reverse(LaneRank {
+            scout_refusals: state
                 .is_scouting()
-                .then(|| (state.is_poor_scout(first.call.route.id), key.suspicion)),
+                .then(|| (state.is_poor_scout(first.call.route.id), key.scout_refusals)),
             is_bulk: key.bulk,
             is_sure: !standing.is_in_doubt,
-            rank: if has_let_enough_pass {
+            cost: if has_let_enough_pass {
                 cost.min(1)
             } else {
                 cost
@@ -173,7 +174,7 @@ impl Planner<'_> {
             Ok(wait)
                 if wait.is_over()
                     && self.claimed.against(&wait).is_none()
-                    && self.allowance > 0 =>
+                    && self.max_admitted > 0 =>
             {
                 Ok(self.admit(waiter))
             }
@@ -209,7 +210,7 @@ impl Planner<'_> {
         let is_overdue = waiter.deadline <= self.now.local;
         let is_only_guessed =
             wait.rests_on_untested_guesses() && self.claimed.against(wait) != Some(Grounds::Sure);
-        if is_overdue && is_only_guessed && self.allowance > 0 {
+        if is_overdue && is_only_guessed && self.max_admitted > 0 {
             return Some(Ok(self.admit(waiter)));
         }
         let is_known = !wait.is_over() && wait.until != Time::NEVER;
@@ -219,7 +220,7 @@ impl Planner<'_> {
     }
 
     fn admit(&mut self, waiter: &Waiter) -> Ticket {
-        self.allowance -= 1;
+        self.max_admitted -= 1;
         let cost = self
             .state
             .standing(&waiter.call, self.rules, self.now.time())
@@ -230,7 +231,7 @@ impl Planner<'_> {
     }
 
     /// Records what a lane's first call lacks, which later calls then wait behind.
-    fn claim(&mut self, turn: Turn, wait: &Wait) {
+    fn claim(&mut self, rank: LaneRank, wait: &Wait) {
         let (until, at_least) = (
             self.now.to_local(wait.until),
             self.now.to_local(wait.at_least),
@@ -243,12 +244,12 @@ impl Planner<'_> {
         }
         self.claimed.add(wait);
         self.plan.blocked.push((
-            turn,
+            rank,
             Blocked {
                 reason: wait.reason,
                 until,
                 at_least,
-                is_bulk: turn.is_bulk,
+                is_bulk: rank.is_bulk,
             },
         ));
     }

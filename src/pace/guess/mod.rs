@@ -3,7 +3,6 @@
 //! Each guess is one type, in a file that opens with the evidence that starts it, what it costs when wrong, and
 //! what ends it. [`Trial`] is the rule for testing and fading that they share. No guess changes a fact.
 
-mod bucket;
 mod cap;
 mod comeback;
 mod cost;
@@ -19,6 +18,7 @@ mod scouts;
 mod shared_count;
 mod slow_start;
 mod stranger;
+mod token_bucket;
 mod trial;
 mod trickle;
 mod unstated_reset;
@@ -27,7 +27,6 @@ mod window;
 use std::time::Duration;
 
 pub(super) use self::{
-    bucket::Bucket,
     cap::Cap,
     comeback::{Comeback, Forecast},
     cost::{Price, RouteCosts},
@@ -42,6 +41,7 @@ pub(super) use self::{
     shared_count::{Payer, SharedCount, Split, Witness},
     slow_start::SlowStart,
     stranger::Stranger,
+    token_bucket::Bucket,
     trial::{FIRST_ALLOWANCE, Trial},
     trickle::Trickle,
     unstated_reset::UnstatedReset,

@@ -1,21 +1,21 @@
-//! The guess that a route, or each id on it, has a count of its own.
+//! The guess that a route, or each owner on it, has a count of its own.
 //!
 //! - **Starts** when counts contradict a [`SharedCount`](super::SharedCount).
 //! - **Costs** refusals, because one count is then spent as if it were several.
-//! - **Ends** when three counts show spending that we did not charge to them. The first count of a new id
-//!   shows that by being lower than that of the last new id.
+//! - **Ends** when three counts show spending that we did not charge to them. The first count of a new owner
+//!   shows that by being lower than that of the last new owner.
 
 const SIGNS_TO_END: u8 = 3;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(in crate::pace) struct OwnCount {
     signs: u8,
-    /// What the last new id had used at its first count.
+    /// What the last new owner had used at its first count.
     last_used: Option<i64>,
 }
 
 impl OwnCount {
-    /// The first count of a new id. Returns whether the guess has ended.
+    /// The first count of a new owner. Returns whether the guess has ended.
     pub fn on_first_count(&mut self, used: i64, is_shortage: bool) -> bool {
         let has_grown = self.last_used.replace(used).is_some_and(|last| used > last);
         if used <= 1 {

@@ -1,20 +1,20 @@
 //! The guess that all calls whose answers state the same figures take from one count.
 //!
 //! - **Starts** with the quota's first answer.
-//! - **Costs** calls for one id or route waiting for another's count, and refusals when one's high count is spent on
-//!   the other. Until other ids have been seen to share the count, a call for one of them goes first.
-//! - **Ends** when counts contradict each other. One count cannot rise before its reset by more than a steady refill,
-//!   nor be at its first unit twice in one window. Some servers do give spending back early, so once calls have been
-//!   seen to share the count, it must also fall back and rise again.
+//! - **Costs** calls for one owner or route waiting for another's count, and refusals when one's high count is spent on
+//!   the other. Until other owners have been seen to share the count, a call for one of them goes first.
+//! - **Ends** when counts contradict each other in one window. With a limit of 5, a count of 4 after one of 0 has risen
+//!   by more than a steady refill explains, and two counts of 4 are both the window's *first unit*. Some servers do give
+//!   spending back early, so once calls have been seen to share the count, it must rise, fall back and rise again.
 
 use std::time::Duration;
 
 use super::Evidence;
 use crate::{headers::Id, pace::Time};
 
-/// This many counts that fell in step with another id's or route's show that they share.
+/// This many counts that fell in step with another owner's or route's show that they share.
 const AGREEMENTS_NEEDED: u8 = 2;
-/// An id is busy once this many counts in a row were for it.
+/// An owner is busy once this many counts in a row were for it.
 const BUSY_REPEATS: u8 = 3;
 
 /// Whose call a count came with.
@@ -39,7 +39,7 @@ pub(in crate::pace) struct Witness {
 pub(in crate::pace) enum Split {
     /// The route of this count has one of its own.
     ByRoute,
-    /// Each id has its own, and the one that has been kept so far is this id's.
+    /// Each owner has its own, and the one that has been kept so far is this owner's.
     ByOwner { kept: Option<Id> },
 }
 
@@ -56,6 +56,12 @@ pub(in crate::pace) struct SharedCount {
     suspicion: Option<Suspicion>,
     /// One payer's own counts have contradicted each other, so this server's counts prove nothing.
     is_erratic: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Contradiction {
+    Rose,
+    FirstUnitTwice,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -90,7 +96,7 @@ impl SharedCount {
         self.owner_agreements >= AGREEMENTS_NEEDED || self.is_erratic
     }
 
-    /// Whether one id has had the quota to itself, so that no other could be compared with it.
+    /// Whether one owner has had the quota to itself, so that no other could be compared with it.
     pub fn has_busy_owner(&self) -> bool {
         self.repeats >= BUSY_REPEATS && self.owner_agreements == 0
     }
@@ -101,7 +107,8 @@ impl SharedCount {
             .is_some_and(|suspicion| now < suspicion.until)
     }
 
-    /// Whether this owner's count was one of those two. A third owner's is then the better test.
+    /// Whether this owner gave one of the two counts that last contradicted each other. A third owner's count is then
+    /// the better test.
     pub fn has_compared(&self, owner: Option<Id>, now: Time) -> bool {
         self.is_suspected(now)
             && self
@@ -116,7 +123,7 @@ impl SharedCount {
         self.is_suspected(now) || witness.is_some_and(is_unproved)
     }
 
-    /// Other evidence has shown that ids and routes share the count.
+    /// Other evidence has shown that owners and routes share the count.
     pub fn confirm(&mut self) {
         self.route_agreements = AGREEMENTS_NEEDED;
         self.owner_agreements = AGREEMENTS_NEEDED;
@@ -156,39 +163,65 @@ impl SharedCount {
         let unit_time = (until - count.now).div_f64((count.size - count.remaining).max(1) as f64);
         self.unit_time = self.unit_time.max(unit_time);
 
+        match self.find_contradiction(count, new, before) {
+            Some((_, other)) if other.payer == payer => self.is_erratic = true,
+            Some((contradiction, other)) => {
+                if self.on_contradiction(contradiction, new, other) {
+                    let is_same_route = other.payer.route == payer.route;
+                    return Some(if is_same_route {
+                        Split::ByOwner {
+                            kept: other.payer.owner,
+                        }
+                    } else {
+                        Split::ByRoute
+                    });
+                }
+            }
+            None => self.note_agreement(count, payer, before, credit),
+        }
+        self.keep(new, before, count.now);
+        None
+    }
+
+    /// Returns how the new count contradicts an earlier one of the same window, and which.
+    fn find_contradiction(
+        &self,
+        count: &Evidence,
+        new: Witness,
+        before: Option<Witness>,
+    ) -> Option<(Contradiction, Witness)> {
         let is_current = |witness: &Witness| count.now < witness.until;
+        if let Some(before) =
+            before.filter(|before| is_current(before) && self.is_too_high(count, before))
+        {
+            return Some((Contradiction::Rose, before));
+        }
         let is_first_unit =
             |witness: &Witness| witness.remaining == count.size - 1 && is_current(witness);
         let is_charged = count.cost > 0 && !count.is_refusal;
-        let twin = [self.low, before]
+        let other = [self.low, before]
             .into_iter()
             .flatten()
-            .find(is_first_unit)
-            .filter(|_| is_first_unit(&new) && is_charged);
-        let overtaken =
-            before.filter(|before| is_current(before) && self.is_too_high(count, before));
+            .find(is_first_unit)?;
+        (is_charged && is_first_unit(&new)).then_some((Contradiction::FirstUnitTwice, other))
+    }
+
+    /// Notes a count that has fallen from another payer's by about what we have spent since.
+    fn note_agreement(
+        &mut self,
+        count: &Evidence,
+        payer: Payer,
+        before: Option<Witness>,
+        credit: i64,
+    ) {
         // Calls that left together fall in step with each other whoever's count they take, so only the first of
         // their answers is evidence.
-        let is_in_step = |before: &Witness| {
-            let is_first_answer = self.low == Some(*before);
-            is_first_answer
-                && is_current(before)
-                && (credit - slack(count)..before.remaining).contains(&count.remaining)
+        let Some(before) =
+            before.filter(|before| self.low == Some(*before) && count.now < before.until)
+        else {
+            return;
         };
-        if let Some(other) = overtaken.or(twin) {
-            if other.payer == payer {
-                self.is_erratic = true;
-            } else if self.on_contradiction(new, other, overtaken.is_none()) {
-                let is_same_route = other.payer.route == payer.route;
-                return Some(if is_same_route {
-                    Split::ByOwner {
-                        kept: other.payer.owner,
-                    }
-                } else {
-                    Split::ByRoute
-                });
-            }
-        } else if let Some(before) = before.filter(is_in_step) {
+        if (credit - slack(count)..before.remaining).contains(&count.remaining) {
             let is_other_owner = before
                 .payer
                 .owner
@@ -199,8 +232,6 @@ impl SharedCount {
                 .route_agreements
                 .saturating_add((before.payer.route != payer.route).into());
         }
-        self.keep(new, before, count.now);
-        None
     }
 
     /// Whether a count is higher than it can be, given that its call left after the witness's had been answered.
@@ -210,7 +241,13 @@ impl SharedCount {
     }
 
     /// Returns whether the contradiction is proof.
-    fn on_contradiction(&mut self, new: Witness, other: Witness, is_first_unit: bool) -> bool {
+    fn on_contradiction(
+        &mut self,
+        contradiction: Contradiction,
+        new: Witness,
+        other: Witness,
+    ) -> bool {
+        let is_first_unit = contradiction == Contradiction::FirstUnitTwice;
         let is_repeat =
             |earlier: Suspicion| earlier.has_fallen_back || earlier.was_first_unit && is_first_unit;
         let is_enough_alone = !is_first_unit && !self.has_agreed(new.payer, other.payer);
@@ -250,7 +287,7 @@ mod tests {
     use super::{super::testing::*, *};
     use crate::pace::reset::Reset;
 
-    /// Counts of calls made one after another, a tenth of a second apart, each for an id. Returns the position of the
+    /// Counts of calls made one after another, a tenth of a second apart, each for an owner. Returns the position of the
     /// first that proves a split.
     fn split_at(counts: &[(u32, i64)]) -> Option<usize> {
         let (mut guess, mut credit) = (SharedCount::default(), 100);

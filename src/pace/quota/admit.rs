@@ -2,39 +2,26 @@
 
 use std::time::Duration;
 
-use super::{Budget, Draw, meter::Meter, routes::Lookup};
+use super::{Budget, meter::Meter, routes::Lookup};
 use crate::{
     headers::Id,
     pace::{Call, Context, Denial, Route, Ticket, Time, Wait, guess::Likeness},
 };
 
-/// How a call stands among the others that wait.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Standing {
-    /// Calls in one group need the same quotas and accounts.
-    pub group: Id,
-    /// The calls of a group that also have this in common get the same answer from the rules.
-    pub kind: Id,
-    /// Its answer would show which quotas it needs, and it may not need those that the others wait for.
-    pub is_in_doubt: bool,
-    /// How many requests it is expected to count as.
-    pub requests: u64,
-}
-
-/// That a call needs the meters which the table of routes gives for it is only a guess.
+/// An unproved assumption about which meters a call needs.
 #[derive(Clone, Copy)]
-struct Doubt {
+pub(super) struct Doubt {
     likeness: Likeness,
     /// The longest that the guess may keep the call waiting.
     allowance: Duration,
     /// The barrier that lets one test go at a time.
     barrier: Id,
     /// The call's answer would tell more than those of the others that wait.
-    is_telling: bool,
+    pub is_telling: bool,
 }
 
 impl Budget {
-    fn drawn<'a>(
+    pub(super) fn drawn<'a>(
         &'a self,
         lookup: Lookup<'a>,
         route: &'a Route,
@@ -45,7 +32,7 @@ impl Budget {
             .filter_map(|draw| self.meters.get(draw.meter(route)))
     }
 
-    fn doubt(&self, lookup: Lookup<'_>, route: &Route, now: Time) -> Option<Doubt> {
+    pub(super) fn doubt(&self, lookup: Lookup<'_>, route: &Route, now: Time) -> Option<Doubt> {
         let mut meters = self.drawn(lookup, route).peekable();
         meters.peek()?;
         if let Some(guess) = lookup.guess {
@@ -75,7 +62,7 @@ impl Budget {
     }
 
     /// The barrier that a call must pass unless it is a test.
-    fn barrier(&self, lookup: Lookup<'_>, route: &Route) -> Option<Id> {
+    pub(super) fn barrier(&self, lookup: Lookup<'_>, route: &Route) -> Option<Id> {
         let held = Some(route.barrier()).filter(|id| self.barriers.has(*id));
         let unseen_route = || lookup.guess?.unseen.filter(|_| self.is_stated());
         let unseen_count = || {
@@ -118,7 +105,7 @@ impl Budget {
         }
     }
 
-    /// Returns whether a quota says how fast the call may go.
+    /// Adds what the quotas ask to `wait`. Returns whether the call has a budget, which is no leave to go.
     pub fn check(
         &self,
         call: &Call,
@@ -143,7 +130,7 @@ impl Budget {
         Ok(self.has_budget(lookup, route, context.now))
     }
 
-    /// Returns whether a quota says how fast the call may go.
+    /// Charges the call to its quotas. Returns whether it has a budget.
     pub fn on_send(&mut self, call: &Call, ticket: &mut Ticket, context: Context<'_>) -> bool {
         let (route, lookup) = (&call.route, self.routes.look_up(&call.route));
         let has_budget = self.has_budget(lookup, route, context.now);
@@ -183,45 +170,6 @@ impl Budget {
     pub fn on_departure(&mut self, ticket: &Ticket, now: Time) {
         if let Some(meter) = ticket.quota_gap.and_then(|(id, _)| self.meters.get_mut(id)) {
             meter.on_spaced_departure(now);
-        }
-    }
-
-    /// `is_answered` if the host has accepted a call. The `group` leaves out the written limits.
-    pub fn standing(&self, call: &Call, is_answered: bool, now: Time) -> Standing {
-        let (route, lookup) = (&call.route, self.routes.look_up(&call.route));
-        let doubt = self.doubt(lookup, route, now);
-        // A meter or barrier that does not exist yet keeps no call back, so it makes no group of its own. A key that
-        // the policy declares always does.
-        let barrier = self
-            .barrier(lookup, route)
-            .filter(|id| self.barriers.has(*id));
-        let group = self
-            .drawn(lookup, route)
-            .map(Meter::id)
-            .chain(barrier)
-            .chain(route.owner_id().filter(|_| route.has_declared_owner()))
-            .fold(Id::EMPTY, Id::and_id);
-        let is_shared = |draw: &Draw| {
-            self.meters
-                .get(draw.meter(route))
-                .is_some_and(|meter| meter.shared_count().is_sure_of_owners())
-        };
-        // Until the first answer, any id may turn out to have a count of its own.
-        let is_owner_known = lookup.draws.iter().all(is_shared)
-            && !route.has_declared_owner()
-            && (lookup.guess.is_none() || is_answered && !self.is_stated());
-        let requests = self
-            .drawn(lookup, route)
-            .filter_map(|meter| meter.requests(call, now));
-        Standing {
-            group,
-            kind: if is_owner_known {
-                route.id
-            } else {
-                route.instance()
-            },
-            is_in_doubt: doubt.is_some_and(|doubt| doubt.is_telling),
-            requests: requests.max().unwrap_or(1),
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Barriers let one call at a time through, where a route must be tried before others follow.
 //!
 //! One stands before a new route, before an id whose count has not been seen, before the test of a guess, and after a
-//! refusal that holds only its route. It is in the table only while it holds calls or has scouts out.
+//! refusal that holds only its route. It leaves the table with its scout's answer, or after a hold once
+//! [`ANSWERS_AFTER_HOLD`] calls have been accepted.
 
 use std::collections::BTreeMap;
 

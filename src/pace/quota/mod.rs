@@ -2,10 +2,11 @@
 //!
 //! A [`Meter`] keeps one count of one quota. Its `ledger` has the facts, its `outlook` says when spending comes back,
 //! and `spread` spaces the calls that have credit. `routes` says which meters a call needs, `admit` when those let it
-//! go, and `settle` takes its answer to them.
+//! go, and `standing` where it waits meanwhile. `settle` takes its answer to the meters that `counters` picks.
 
 mod admit;
 mod barriers;
+mod counters;
 mod credit;
 mod ledger;
 mod meter;
@@ -14,16 +15,17 @@ mod outlook;
 mod routes;
 mod settle;
 mod spread;
+mod standing;
 mod terms;
 mod uncounted;
 
 pub(super) use self::settle::Shortage;
+use self::{barriers::Barriers, meter::Meter, meters::Meters, routes::Routes};
 pub(crate) use self::{
-    admit::Standing,
     routes::{Counter, Draw},
+    standing::Standing,
     terms::{Kind, Terms},
 };
-use self::{barriers::Barriers, meter::Meter, meters::Meters, routes::Routes};
 use super::{QuotaView, Time, guess::Witness, snapshot};
 use crate::headers::Id;
 
@@ -111,7 +113,7 @@ impl Budget {
         }
     }
 
-    /// Replaces the facts. The guesses about each quota and route that is known already are kept.
+    /// Replaces the facts and the table of routes. This worker's guesses about each quota that it knows are kept.
     pub fn restore(&mut self, saved: &snapshot::Budget) {
         let mut own = std::mem::take(&mut self.meters);
         for quota in &saved.quotas {

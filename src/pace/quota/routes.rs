@@ -183,7 +183,7 @@ impl Routes {
         entry
     }
 
-    /// Keeps the entries that could not be guessed again, and then those that were used last.
+    /// Keeps the family of all routes, then the entries that are confirmed or unusual, and then those answered last.
     fn forget_half(&mut self) {
         let usual = self
             .entries
@@ -329,7 +329,7 @@ impl Routes {
         (routes, self.differ)
     }
 
-    /// Replaces the facts, and keeps this worker's evidence about the routes that it knows.
+    /// Replaces what each route draws on and how well that is confirmed. The rest of this worker's evidence is kept.
     pub fn restore(&mut self, saved: &[snapshot::Route], differ: bool) {
         let mut entries = HashMap::with_capacity(saved.len().min(MAX_ENTRIES));
         for route in saved.iter().take(MAX_ENTRIES) {

@@ -5,13 +5,13 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::{
-    Budget, Counter, Draw, Kind, Terms,
+    Budget, Counter, Draw, Kind,
     meter::Meter,
     routes::{Draws, Lesson},
 };
 use crate::{
     headers::{Id, Quota},
-    pace::{AnswerKind, HoldCovers, Observation, Route, Ticket, Time, call::amount, guess::Split},
+    pace::{AnswerKind, HoldCovers, Observation, Route, Ticket, Time},
 };
 
 type Ids = SmallVec<[Id; 4]>;
@@ -108,76 +108,6 @@ impl Budget {
         shortage
     }
 
-    /// Says whose count an answer states: the one that its route is expected to draw on, unless this count shows
-    /// that to be wrong.
-    fn choose_counter(&mut self, quota: &Quota, expected: &[Draw], seen: &Observation<'_>) -> Draw {
-        let (route, id) = (&seen.call.route, Terms::id_of(quota));
-        let draw = expected
-            .iter()
-            .copied()
-            .find(|draw| draw.quota == id)
-            .unwrap_or_else(|| self.routes.usual_draw(id));
-        let is_settled = route.has_declared_owner() || quota.partition.is_some();
-        let counter = match quota.remaining.map(amount) {
-            Some(_) if is_settled => draw.counter,
-            Some(remaining) if draw.meter(route) == id => {
-                self.test_shared_count(draw, quota, remaining, seen)
-            }
-            Some(remaining) => self.test_own_count(draw, quota, remaining, seen),
-            None => draw.counter,
-        };
-        Draw { counter, ..draw }
-    }
-
-    fn test_shared_count(
-        &mut self,
-        draw: Draw,
-        quota: &Quota,
-        remaining: i64,
-        seen: &Observation<'_>,
-    ) -> Counter {
-        let Some(meter) = self.meters.get_mut(draw.quota) else {
-            return draw.counter;
-        };
-        match meter.compare(quota, remaining, seen) {
-            None => draw.counter,
-            Some(Split::ByRoute) => Counter::OfRoute,
-            Some(Split::ByOwner { kept }) => {
-                let copy = kept.map(|owner| meter.copy_as(draw.quota.and_id(owner)));
-                if let Some(copy) = copy.filter(|copy| self.meters.get(copy.id()).is_none()) {
-                    self.meters.insert(copy);
-                }
-                self.routes.count_by_owner(draw.quota);
-                Counter::OfOwner
-            }
-        }
-    }
-
-    fn test_own_count(
-        &mut self,
-        draw: Draw,
-        quota: &Quota,
-        remaining: i64,
-        seen: &Observation<'_>,
-    ) -> Counter {
-        let route = &seen.call.route;
-        let is_shortage = seen.answer.kind.is_over_limit() && remaining == 0;
-        let has_ended = self.routes.own_count(route).is_some_and(|guess| {
-            match (self.meters.get(draw.meter(route)), quota.limit.map(amount)) {
-                (Some(meter), _) => meter.refutes(guess, remaining, seen.ticket),
-                (None, Some(limit)) => guess.on_first_count(limit - remaining, is_shortage),
-                (None, None) => false,
-            }
-        });
-        if !has_ended {
-            return draw.counter;
-        }
-        if let Some(shared) = self.meters.get_mut(draw.quota) {
-            shared.confirm_shared_count();
-        }
-        Counter::Shared
-    }
-
     fn on_stated(
         &mut self,
         quota: &Quota,
@@ -199,16 +129,15 @@ impl Budget {
         let is_counted = |other: &Quota| other.unit == quota.unit && other.remaining.is_some();
         let is_alone =
             quota.remaining.is_none() && !seen.answer.signals.quotas.iter().any(is_counted);
-        let is_short = meter.on_stated(
-            quota,
-            if is_alone { Kind::Spread } else { Kind::Logged },
-            seen,
-        );
+        let kind_if_uncounted = if is_alone { Kind::Spread } else { Kind::Logged };
+        let is_short = meter.on_stated(quota, kind_if_uncounted, seen);
         shortage.stated.push(id);
         if is_short {
             shortage.add(meter, seen);
-            // That a route or an id has a count of its own is a guess too.
-            shortage.was_provoked |= draw.counter != Counter::Shared;
+            // That a route or an owner has a count of its own is a guess too. The retry waits for the count that this
+            // refusal states, so a second refusal is not the guess's doing.
+            shortage.was_provoked |=
+                draw.counter != Counter::Shared && seen.call.history.refusals == 0;
         }
         if is_short || quota.remaining.is_none() {
             shortage.reset_in = shortage.reset_in.max(meter.reset_in(quota));

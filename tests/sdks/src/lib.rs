@@ -78,7 +78,9 @@ fn too_many(response: Builder) -> http::Result<http::Response<Body>> {
 
 #[test]
 fn the_documented_snippets_are_the_tested_ones() {
-    let squeeze = |text: &str| text.split_whitespace().collect::<String>();
+    // The formatter adds line breaks, and with them commas.
+    let squeeze =
+        |text: &str| text.replace(|letter: char| letter.is_whitespace() || letter == ',', "");
     let sources = [
         include_str!("github.rs"),
         include_str!("grpc.rs"),

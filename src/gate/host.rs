@@ -10,7 +10,7 @@ use super::{
     Clock, Reach, Sharing, Step,
     clock::Now,
     lapse::{Holders, Watch},
-    queue::{Plan, Queue, Wakers},
+    queue::{Asking, Plan, Queue, Wakers},
 };
 use crate::{
     HoldCovers, Policy,
@@ -54,6 +54,8 @@ pub(super) struct Inner {
     /// How far the rules' clock is ahead of the local one, in microseconds.
     pub(super) skew: i64,
     pub(super) totals: Totals,
+    /// The answered calls whose cost can still be corrected.
+    pub(super) open_bills: u32,
     pub(super) holders: Holders,
     pub(super) sharing: Option<Box<dyn Sharing>>,
 }
@@ -89,6 +91,7 @@ impl Inner {
             next_warning: Time::PAST,
             skew: 0,
             totals: Totals::default(),
+            open_bills: 0,
             holders: Holders::default(),
             sharing: None,
         }
@@ -273,10 +276,22 @@ impl Locked<'_> {
             .on_change(self.inner.queue.len(), &self.inner.state);
     }
 
-    fn regroup(&mut self) -> bool {
+    /// The queue, and the means to ask the rules about its calls.
+    pub(super) fn queue_and_rules(&mut self) -> (&mut Queue, Asking<'_>) {
         let Inner { state, queue, .. } = &mut *self.inner;
-        queue.len() > 0
-            && queue.regroup(|call| state.standing(call, &self.host.policy.rules, self.now.time()))
+        (
+            queue,
+            Asking {
+                state,
+                rules: &self.host.policy.rules,
+                now: self.now.time(),
+            },
+        )
+    }
+
+    fn regroup(&mut self) -> bool {
+        let (queue, ask) = self.queue_and_rules();
+        queue.len() > 0 && queue.regroup(ask)
     }
 
     /// Plans the queue and acts on the plan. Returns how many calls it admitted.
@@ -287,6 +302,7 @@ impl Locked<'_> {
             &self.host.policy.rules,
             self.now,
             u32::MAX,
+            inner.open_bills > 0,
         );
         let admitted = plan.admitted();
         self.inner.next_plan = plan.next;

@@ -94,17 +94,22 @@ impl Passage {
             other.is_none() && answer.kind.is_refusal() && answer.covers == HoldCovers::Host;
         // The common entry is told first. Otherwise it would take this refusal for part of a hold that has already
         // begun, and its backoff would not grow.
-        if let Some(common) = self.common.as_mut().filter(|common| !common.is_outside()) {
-            common.on_answer(&if holds_host {
+        let common = self.common.as_mut().filter(|common| !common.is_outside());
+        let common_hold = common.and_then(|common| {
+            let shared = if holds_host {
                 answer.without_quotas()
             } else {
                 Answer::bare()
-            });
-        }
-        let setback = match other {
+            };
+            common.on_answer(&shared)?.refusal.hold
+        });
+        let mut setback = match other {
             Some(other) => self.own.on_answer_from(other, answer),
             None => self.own.on_answer(answer),
         };
+        if let Some(setback) = &mut setback {
+            setback.refusal.hold = setback.refusal.hold.max(common_hold);
+        }
         // A call that went round the common entry tells it of the hold, so that one scout ends it for all scopes.
         if let Some(common) = self.common.as_ref().filter(|_| holds_host) {
             let until = self.own.host().lock().held_until();

@@ -13,11 +13,12 @@ use super::{
     Flush, Host, Locked, Reach,
     lapse::{self, Watch},
     queue::{Arrival, Decision},
+    receipt::OpenBill,
 };
 use crate::{
     Error,
     error::Failure,
-    pace::{Answer, Bill, Call, Reason, Refusal, Ticket, Time},
+    pace::{Answer, Call, Reason, Refusal, Ticket, Time},
 };
 
 const LONG_WAIT: Duration = Duration::from_secs(60);
@@ -41,7 +42,7 @@ pub(crate) struct Place {
     /// The rules keep it in the queue, and not just a store's round trip.
     is_blocked: bool,
     /// What its last attempt was charged under written limits, if that may need correcting.
-    bill: Option<Box<Bill>>,
+    bill: Option<Box<OpenBill>>,
     timer: Option<Pin<Box<Sleep>>>,
     /// Set under `max_concurrency`, where a place can lapse.
     watch: Option<Arc<Watch>>,
@@ -125,8 +126,8 @@ impl Place {
         self.is_queued() && self.is_blocked
     }
 
-    pub(super) fn take_bill(&mut self) -> Option<(Arc<Host>, Bill)> {
-        self.bill.take().map(|bill| (self.host.clone(), *bill))
+    pub(super) fn take_bill(&mut self) -> Option<OpenBill> {
+        self.bill.take().map(|bill| *bill)
     }
 
     /// Gives back the ticket of an attempt that has not left. The call keeps its place in the order of arrival.
@@ -214,11 +215,8 @@ impl Place {
             deadline,
             watch: self.watch.clone(),
         };
-        let standing =
-            host.inner
-                .state
-                .standing(&self.call, &self.host.policy.rules, host.now.time());
-        let slot = host.inner.queue.push(arrival, standing, cx.waker().clone());
+        let (queue, ask) = host.queue_and_rules();
+        let slot = queue.push(arrival, ask, cx.waker().clone());
         // The newest arrival keeps time: it will wait the longest, and it is surely being polled.
         host.inner.timekeeper = Some((slot, Time::PAST));
         if host.inner.queue.needs_plan(slot) || host.is_following() {
@@ -334,6 +332,8 @@ impl Place {
     /// `None` unless the answer is a refusal.
     pub fn on_answer(&mut self, answer: &Answer) -> Option<Setback> {
         let holder = self.holder();
+        // Dropping a bill locks the host.
+        self.bill = None;
         let ticket = self.ticket.as_mut()?;
         let mut host = self.host.lock();
         let refusal = match release(&mut host, holder) {
@@ -341,10 +341,9 @@ impl Place {
             false => host.on_late_answer(&self.call, ticket, answer),
         };
         self.stage = Stage::Outside;
+        let bill = ticket.bill(&self.call, &self.host.policy.rules, host.now.time());
+        self.bill = bill.map(|bill| Box::new(OpenBill::new(&mut host, bill)));
         host.dispatch();
-        self.bill = ticket
-            .bill(&self.call, &self.host.policy.rules, host.now.time())
-            .map(Box::new);
         let refusal = refusal?;
         self.call.history = refusal.history;
         self.call

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use super::Host;
+use super::{Host, Locked};
 use crate::{Cost, lock, pace::Bill};
 
 /// The extension on a response whose call was charged an estimate under a [written limit](crate::Limit). With it
@@ -28,14 +28,39 @@ use crate::{Cost, lock, pace::Bill};
 /// ```
 #[derive(Clone)]
 pub struct Receipt {
-    bills: Arc<Mutex<Bills>>,
+    bills: Arc<Mutex<Vec<OpenBill>>>,
 }
 
-type Bills = Vec<(Arc<Host>, Bill)>;
+/// A charge that may still be corrected. While a host has one, a call that waits for its written limit is not failed
+/// before its `max_wait` is over.
+pub(super) struct OpenBill {
+    host: Arc<Host>,
+    bill: Bill,
+}
+
+impl OpenBill {
+    pub fn new(host: &mut Locked<'_>, bill: Bill) -> OpenBill {
+        host.inner.open_bills += 1;
+        OpenBill {
+            host: host.host.clone(),
+            bill,
+        }
+    }
+}
+
+impl Drop for OpenBill {
+    fn drop(&mut self) {
+        let mut host = self.host.lock();
+        host.inner.open_bills -= 1;
+        if host.inner.open_bills == 0 && host.inner.queue.len() > 0 {
+            host.dispatch();
+        }
+    }
+}
 
 impl Receipt {
-    pub(super) fn of(bills: impl Iterator<Item = (Arc<Host>, Bill)>) -> Option<Receipt> {
-        let bills: Bills = bills.collect();
+    pub(super) fn of(bills: impl Iterator<Item = OpenBill>) -> Option<Receipt> {
+        let bills: Vec<_> = bills.collect();
         (!bills.is_empty()).then(|| Receipt {
             bills: Arc::new(Mutex::new(bills)),
         })
@@ -44,7 +69,7 @@ impl Receipt {
     /// Replaces what the call was charged in each unit that `cost` names. What it cost less is free for waiting
     /// calls at once, and what it cost more counts from now. A later correction replaces an earlier one.
     pub fn correct(&self, cost: Cost) {
-        for (host, bill) in lock(&self.bills).iter_mut() {
+        for OpenBill { host, bill } in lock(&self.bills).iter_mut() {
             host.lock().correct(bill, &cost.0);
             bill.correct(&cost.0, &host.policy.rules);
         }

@@ -156,9 +156,13 @@ impl Locked<'_> {
 
     /// Plans the queue on a copy of the state, admitting at most `max_admitted` calls.
     pub fn plan(&self, state: &mut State, max_admitted: u32) -> Plan {
-        self.inner
-            .queue
-            .plan(state, &self.host.policy.rules, self.now, max_admitted)
+        self.inner.queue.plan(
+            state,
+            &self.host.policy.rules,
+            self.now,
+            max_admitted,
+            self.inner.open_bills > 0,
+        )
     }
 
     /// Acts on a plan that the store has accepted.

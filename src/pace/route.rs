@@ -64,9 +64,9 @@ impl Route {
                 route.first_segment = Id::of_bytes(segment);
             }
             let name = if is_id(segment) {
-                route
-                    .owner
-                    .get_or_insert_with(|| Owner::FirstId(Id::exactly(segment)));
+                if route.owner.is_none() && !is_date(segment) {
+                    route.owner = Some(Owner::FirstId(Id::exactly(segment)));
+                }
                 Id::EMPTY
             } else {
                 Id::of_bytes(segment)
@@ -152,6 +152,14 @@ fn is_id(segment: &[u8]) -> bool {
     !is_version && segment.iter().any(u8::is_ascii_digit)
 }
 
+/// A date such as `2024-01` is a version or a report's day, and in neither case whose count it is.
+fn is_date(segment: &[u8]) -> bool {
+    matches!(
+        segment,
+        [b'2', b'0', _, _, b'-', _, _] | [b'2', b'0', _, _, b'-', _, _, b'-', _, _]
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -165,7 +173,7 @@ mod tests {
         );
         assert_eq!(a.id, b.id);
         assert_ne!(a.owner, b.owner);
-        assert_eq!(a.owner, route("PUT", "/v1beta1/teams/17").owner);
+        assert_eq!(a.owner, route("PUT", "/v1beta1/2024-01/teams/17").owner);
         assert_ne!(route("GET", "/get").id, route("POST", "/post").id);
         for other in [
             route("POST", "/v2/users/17/posts/1"),

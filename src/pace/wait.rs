@@ -85,6 +85,8 @@ pub(crate) struct Wait {
     /// When only untested guesses are left to keep it waiting.
     bound_until: Time,
     pub reason: Reason,
+    /// The correction of an earlier call's cost may bring even `at_least` forward.
+    pub rests_on_estimates: bool,
     /// The quotas and written limits that the call would draw on.
     draws: SmallVec<[Id; 4]>,
     /// What it lacks. Later calls that draw on any of it wait behind this one.
@@ -100,6 +102,7 @@ impl Wait {
             until: now,
             at_least: now,
             reason: Reason::Queue,
+            rests_on_estimates: false,
             draws: SmallVec::new(),
             bound_until: now,
             lacks: 0,

@@ -51,13 +51,17 @@ pub(crate) struct Bill {
     spent: SmallVec<[Spent; 2]>,
 }
 
+impl Call {
+    /// Whether its cost in this unit may be corrected later, which that of one plain request may not.
+    fn is_estimated_in(&self, unit: Unit) -> bool {
+        unit != Unit::REQUESTS || self.stated_cost(unit.id()).is_some()
+    }
+}
+
 impl Ticket {
     /// `None` if it was charged as one plain request, or not at all, which leaves nothing to correct.
     pub fn bill(&self, call: &Call, rules: &Rules, answered: Time) -> Option<Bill> {
-        let is_estimate = |spent: &Spent| {
-            let unit = rules.limits[spent.limit].unit;
-            unit != Unit::REQUESTS || call.stated_cost(unit.id()).is_some()
-        };
+        let is_estimate = |spent: &Spent| call.is_estimated_in(rules.limits[spent.limit].unit);
         self.written.iter().any(is_estimate).then(|| Bill {
             generation: self.generation,
             departed: self.departed,
@@ -187,12 +191,13 @@ impl Written {
             let allowed = (count - rules.reserve(count, call.bulk)) / i64::from(share) - cost;
             let until = log.falls_to(allowed.max(0), now, span);
             wait.soft(until, Reason::WrittenLimit, claim);
-            let sooner = if log.awaits_answers() {
-                span.transit
-            } else {
-                Duration::ZERO
-            };
-            wait.firm(until - sooner, Reason::WrittenLimit, claim);
+            let is_estimated = call.is_estimated_in(limit.unit) && until > now;
+            wait.rests_on_estimates |= is_estimated;
+            match log.awaits_answers() {
+                true if is_estimated => {}
+                true => wait.firm(until - span.transit, Reason::WrittenLimit, claim),
+                false => wait.firm(until, Reason::WrittenLimit, claim),
+            }
         }
         Ok(())
     }

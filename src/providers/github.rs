@@ -34,10 +34,13 @@ impl Policy {
         Policy::new()
             .route_by(own_resource)
             .cost_by(|request| {
-                Some(Cost::new(
-                    "secondary-points",
-                    if is_write(request) { 5 } else { 1 },
-                ))
+                let points = Cost::new("secondary-points", if is_write(request) { 5 } else { 1 });
+                let is_free = segments(request).eq(["rate_limit"]);
+                Some(if is_free {
+                    points.and("requests", 0)
+                } else {
+                    points
+                })
             })
             .written(points(900).per_key(rest_endpoint))
             .written(points(2_000).only(is_graphql))

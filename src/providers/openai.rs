@@ -66,6 +66,13 @@ fn text_bytes(body: &[u8]) -> u64 {
     {
         if is_data_url(piece) || matches!(key, b"data" | b"file_data") {
             length -= piece.len();
+        } else {
+            // The six bytes of an escape such as `\u4e2d` stand for three at most.
+            length -= piece
+                .windows(6)
+                .filter(|six| six.starts_with(br"\u") && six[2..].iter().all(u8::is_ascii_hexdigit))
+                .count()
+                * 3;
         }
         key = piece;
     }

@@ -407,3 +407,80 @@ async fn a_reset_beyond_the_window_is_tested_once_and_then_believed() {
     assert_eq!(server.refusals(), 2);
     assert_within(server.now(), 120.0, 123.0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn ids_that_are_used_up_one_after_another_are_tested_once() {
+    for limit in [1, 3, 20] {
+        let apart = counting(move |hit| {
+            Some((
+                hit.path().into(),
+                Window::new(limit, 3_600.0),
+                String::new(),
+            ))
+        });
+        let shared = Window::new(limit, 3_600.0).serve();
+        for server in [&apart, &shared] {
+            let (client, start) = (
+                server.with(Policy::new().pacing(tower_pace::Pacing::Burst)),
+                server.now(),
+            );
+            for user in 0..10 {
+                in_turn(&client, &format!("/users/{user}/export"), limit as usize).await;
+            }
+            assert_eq!(
+                server.now() - start < 11.0,
+                std::ptr::eq(server, &apart),
+                "for {limit}"
+            );
+        }
+        assert_eq!((apart.refusals(), shared.refusals()), (0, 1), "for {limit}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn ids_that_are_called_by_turns_each_get_their_whole_count() {
+    let server = counting(|hit| Some((hit.path().into(), Window::new(10, 60.0), String::new())));
+    let client = server.client();
+    let call =
+        async |index| in_turn(&client, &format!("/2024-01/boards/{}/cards", index % 20), 1).await;
+    stream::iter(0..180).for_each_concurrent(16, call).await;
+    assert_eq!(server.refusals(), 0);
+    assert_within(server.now(), 0.5, 1.5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn routes_that_state_no_limit_are_told_apart_by_their_counts() {
+    let (mut small, mut large) = (Window::new(20, 30.0), Window::new(500, 30.0));
+    let server = Mock::new(move |hit| {
+        let mut response = if hit.path() == "/a" {
+            small.answer(hit)
+        } else {
+            large.answer(hit)
+        };
+        response.headers_mut().remove("x-ratelimit-limit");
+        after(0.05, response)
+    });
+    let client = server.client();
+    let large = async { assert_eq!(work(&client, || get("/b"), 400, 8).await, 0) };
+    let (lost, time) = tokio::join!(work(&client, || get("/a"), 90, 8), timed(large));
+    assert_eq!((lost, server.refusals()), (0, 0));
+    assert_within(time, 2.5, 4.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn endless_new_routes_do_not_starve_a_known_one() {
+    let server = counting(|_| {
+        Some((
+            String::new(),
+            Window::new(1, 1.0),
+            "x-ratelimit-bucket: all".into(),
+        ))
+    });
+    let client = server.client();
+    in_turn(&client, "/known", 1).await;
+    let new = stream::iter(0..200).for_each_concurrent(4, async |index| {
+        in_turn(&client, &format!("/{}/{}", word(index), word(index)), 1).await
+    });
+    let ((), time) = tokio::join!(new, timed(in_turn(&client, "/known", 1)));
+    assert_within(time, 0.0, 22.0);
+}

@@ -382,3 +382,37 @@ async fn counting_tokens_takes_none_of_a_models_quota() {
     }
     assert_eq!(server.now(), 0.0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn githubs_own_status_can_be_asked_for_with_nothing_left() {
+    let server = Mock::new(|_| {
+        reply(
+            200,
+            &format!("{}x-ratelimit-resource: core", trio(60, 0, 3_600.0)),
+        )
+    });
+    let client = server.with(Policy::github());
+    in_turn(&client, "/user", 1).await;
+    in_turn(&client, "/rate_limit", 3).await;
+    assert_eq!(server.now(), 0.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn openai_is_charged_for_text_and_output_but_not_for_media_or_escapes() {
+    let image = format!("data:image/png;base64,{}", "A".repeat(4_000));
+    for (content, tokens) in [
+        ("data: word".repeat(400), 1_000),
+        (image, 0),
+        (r"\u4e2d".repeat(1_000), 750),
+    ] {
+        let limit = tower_pace::Limit::new(10_000, secs(60.0)).unit("tokens");
+        let client = Mock::new(|_| ok()).with(Policy::openai().written(limit));
+        let body = format!(r#"{{"model":"m","max_tokens":100,"n":2,"input":"{content}"}}"#);
+        client
+            .send(post("/v1/responses").map(|_| body))
+            .await
+            .unwrap();
+        let charged = 10_000 - client.pacer().status("a.test").unwrap().quotas()[0].credit();
+        assert_eq!(charged, tokens + 200 + 12);
+    }
+}

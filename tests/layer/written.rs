@@ -164,3 +164,41 @@ async fn a_call_that_cost_more_than_its_charge_keeps_later_ones_back() {
     burst(&client, "/", 3).await;
     assert_eq!(in_first_minute(&server), 3);
 }
+
+#[tokio::test(start_paused = true)]
+#[cfg_attr(debug_assertions, ignore = "takes too long without optimisation")]
+async fn a_new_key_does_not_wait_behind_more_spent_ones_than_there_are_lanes() {
+    let server = Mock::new(|_| ok());
+    let limit = Limit::new(1, secs(86_400.0)).per_key(|request| Some(request.path().to_owned()));
+    let client = server.with(Policy::new().written(limit));
+    let paths: Vec<_> = (0..1_100).map(|key| format!("/{key}")).collect();
+    let spent = join_all(paths.iter().map(|path| burst(&client, path, 2)));
+    tokio::select! {
+        _ = spent => panic!("a limit was passed"),
+        () = async { sleep(secs(1.0)).await; in_turn(&client, "/new", 1).await } => assert_eq!(server.now(), 1.0),
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_fails_early_only_once_no_correction_can_free_the_limit() {
+    for corrects in [true, false] {
+        let server = Mock::new(|_| after(1.0, ok()));
+        let policy = Policy::new()
+            .written(per_minute(10_000).unit("tokens"))
+            .max_wait(secs(30.0));
+        let client = server.with(policy).with_cost(Cost::new("tokens", 4_000));
+        let call = async |_| {
+            let receipt: Receipt = client
+                .send(post("/"))
+                .await
+                .ok()?
+                .extensions_mut()
+                .remove()?;
+            sleep(secs(1.0)).await;
+            corrects.then(|| receipt.correct(Cost::new("tokens", 100)))
+        };
+        join_all((0..8).map(call)).await;
+        assert_eq!(server.hits().len(), if corrects { 8 } else { 2 });
+        assert_within(server.now(), 2.0, if corrects { 10.0 } else { 3.0 });
+    }
+}

@@ -21,12 +21,13 @@ use super::lapse::{Holders, Watch};
 use crate::{
     error::Failure,
     headers::Id,
-    pace::{Call, Form, Reason, Standing, Ticket, Time},
+    pace::{Call, Form, Reason, Rules, State, Ticket, Time},
 };
 
 /// Past this many lanes, calls that need the same quotas share one, whatever their route.
 const MAX_FINE_LANES: usize = 64;
-/// Past this many, all further calls share one. Each plan asks the rules about every lane.
+/// Past this many, further calls share a lane with those whose wait is about as long. Each plan asks the rules about
+/// every lane.
 const MAX_LANES: usize = 1_024;
 
 pub(super) type Wakers = SmallVec<[Waker; 2]>;
@@ -40,6 +41,14 @@ pub(super) struct Arrival {
     pub order: u64,
     pub deadline: Time,
     pub watch: Option<Arc<Watch>>,
+}
+
+/// What it takes to ask the rules about a call.
+#[derive(Clone, Copy)]
+pub(super) struct Asking<'a> {
+    pub state: &'a State,
+    pub rules: &'a Rules,
+    pub now: Time,
 }
 
 #[derive(Debug)]
@@ -99,14 +108,14 @@ impl Queue {
         self.waiting
     }
 
-    pub fn push(&mut self, arrival: Arrival, standing: Standing, waker: Waker) -> usize {
+    pub fn push(&mut self, arrival: Arrival, ask: Asking<'_>, waker: Waker) -> usize {
         let Arrival {
             call,
             order,
             deadline,
             watch,
         } = arrival;
-        let lane = self.lane_for(&call, standing);
+        let lane = self.lane_for(&call, ask);
         let slot = self.waiters.insert(Waiter {
             call,
             order,
@@ -120,7 +129,8 @@ impl Queue {
         slot
     }
 
-    fn lane_for(&self, call: &Call, standing: Standing) -> LaneKey {
+    fn lane_for(&self, call: &Call, ask: Asking<'_>) -> LaneKey {
+        let standing = ask.state.standing(call, ask.rules, ask.now);
         let fine = LaneKey {
             needs: standing.needs,
             route: standing.route,
@@ -138,13 +148,15 @@ impl Queue {
         let choice = [(fine, MAX_FINE_LANES), (coarse, MAX_LANES)]
             .into_iter()
             .find(has_room);
-        choice.map_or(
+        choice.map(|(key, _)| key).unwrap_or_else(|| {
+            let wait = ask.state.check(call, ask.rules, ask.now);
+            let seconds = wait.map_or(0, |wait| (wait.until - ask.now).as_secs());
             LaneKey {
-                needs: Id::EMPTY,
+                needs: Id::EMPTY
+                    .and_number(seconds.checked_ilog2().map_or(0, |log| log + 1).into()),
                 ..coarse
-            },
-            |(key, _)| key,
-        )
+            }
+        })
     }
 
     fn join_lane(&mut self, slot: usize) {
@@ -167,7 +179,7 @@ impl Queue {
 
     /// Moves the calls at the front of each lane to the lanes that they belong in now, since answers change what a
     /// call is known to need. Returns whether any moved.
-    pub fn regroup(&mut self, standing: impl Fn(&Call) -> Standing) -> bool {
+    pub fn regroup(&mut self, ask: Asking<'_>) -> bool {
         let mut has_moved = false;
         for key in self.lanes.keys().copied().collect::<SmallVec<[_; 4]>>() {
             while let Some((_, &slot)) = self
@@ -176,7 +188,7 @@ impl Queue {
                 .and_then(|lane| lane.line.first_key_value())
             {
                 let call = &self.waiters[slot].call;
-                let lane = self.lane_for(call, standing(call));
+                let lane = self.lane_for(call, ask);
                 if lane == key {
                     break;
                 }

@@ -58,10 +58,11 @@ pub(super) struct LaneRank {
     /// A call that is likely to be refused for its own sake is a poor scout, so it goes last while one is needed.
     scout_refusals: Option<(bool, u8)>,
     is_bulk: bool,
-    /// False if its first call may not need the quota at all. Such a call goes first, so that its answer settles that.
-    is_sure: bool,
     /// The requests that its first call counts as, or at most 1 once that call has let enough others pass.
     cost: u64,
+    /// False if its first call may not need the quota at all. Such a call goes first, so that its answer settles that.
+    /// Also false once it has let enough others pass, or endless new routes would keep it waiting for ever.
+    gives_way: bool,
     /// If lanes take turns, the queue's `spent` at this lane's last call.
     round: Option<u64>,
     /// The place of its first call in the order of arrival.
@@ -73,7 +74,14 @@ pub(super) struct LaneRank {
 impl Queue {
     /// Admits up to `max_admitted` calls to `state`: normal before bulk, cheap before dear, and otherwise first come
     /// first served among calls that want the same thing.
-    pub fn plan(&self, state: &mut State, rules: &Rules, now: Now, max_admitted: u32) -> Plan {
+    pub fn plan(
+        &self,
+        state: &mut State,
+        rules: &Rules,
+        now: Now,
+        max_admitted: u32,
+        has_open_bills: bool,
+    ) -> Plan {
         let plan = Plan {
             decisions: Vec::new(),
             blocked: SmallVec::new(),
@@ -98,6 +106,7 @@ impl Queue {
             now,
             max_admitted,
             claimed: Claimed::default(),
+            has_open_bills,
         };
         let mut ranks: BinaryHeap<_> = firsts
             .map(|(key, first, last_served)| planner.rank(key, first, last_served))
@@ -136,6 +145,8 @@ struct Planner<'a> {
     /// How many more calls may be admitted.
     max_admitted: u32,
     claimed: Claimed,
+    /// Some caller still has the means to correct a cost.
+    has_open_bills: bool,
     /// Some of the calls have a count for each key. In order of arrival, the last key would begin to spend its count
     /// only when all others had finished, so the lanes take turns instead.
     takes_turns: bool,
@@ -154,7 +165,7 @@ impl Planner<'_> {
                 .is_scouting()
                 .then(|| (state.is_poor_scout(first.call.route.id), key.scout_refusals)),
             is_bulk: key.bulk,
-            is_sure: !standing.is_in_doubt,
+            gives_way: !standing.is_in_doubt && !has_let_enough_pass,
             cost: if has_let_enough_pass {
                 cost.min(1)
             } else {
@@ -215,7 +226,8 @@ impl Planner<'_> {
         }
         let is_known = !wait.is_over() && wait.until != Time::NEVER;
         let needs = is_known.then(|| wait.until - self.now.time());
-        let is_hopeless = waiter.deadline < self.now.to_local(wait.at_least);
+        let may_be_corrected = wait.rests_on_estimates && self.has_open_bills;
+        let is_hopeless = waiter.deadline < self.now.to_local(wait.at_least) && !may_be_corrected;
         (is_overdue || is_hopeless).then_some(Err(Failure::WaitTooLong { needs }))
     }
 

@@ -14,8 +14,8 @@ use crate::{headers::Id, pace::Time};
 
 /// This many counts that fell in step with another owner's or route's show that they share.
 const AGREEMENTS_NEEDED: u8 = 2;
-/// An owner is busy once this many counts in a row were for it.
-const BUSY_REPEATS: u8 = 3;
+/// An owner is busy once this many counts in a row were for it, or all of a smaller quota.
+const BUSY_REPEATS: i64 = 3;
 
 /// Whose call a count came with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub(in crate::pace) struct Witness {
 pub(in crate::pace) enum Split {
     /// The route of this count has one of its own.
     ByRoute,
-    /// Each owner has its own, and the one that has been kept so far is this owner's.
+    /// Each owner has its own. The one that has been kept so far goes on as this owner's, if there is one.
     ByOwner { kept: Option<Id> },
 }
 
@@ -51,7 +51,9 @@ pub(in crate::pace) struct SharedCount {
     unit_time: Duration,
     route_agreements: u8,
     owner_agreements: u8,
+    /// How many counts in a row were for one owner, and whether that makes it busy.
     repeats: u8,
+    is_one_owners: bool,
     /// The last contradiction, if it was too little to act on.
     suspicion: Option<Suspicion>,
     /// One payer's own counts have contradicted each other, so this server's counts prove nothing.
@@ -98,7 +100,7 @@ impl SharedCount {
 
     /// Whether one owner has had the quota to itself, so that no other could be compared with it.
     pub fn has_busy_owner(&self) -> bool {
-        self.repeats >= BUSY_REPEATS && self.owner_agreements == 0
+        self.is_one_owners && self.owner_agreements == 0
     }
 
     /// Whether counts have contradicted each other in this window, though too little to act on.
@@ -170,7 +172,12 @@ impl SharedCount {
                     let is_same_route = other.payer.route == payer.route;
                     return Some(if is_same_route {
                         Split::ByOwner {
-                            kept: other.payer.owner,
+                            // The meter has been charged for all owners' calls, so an owner that had little of it and
+                            // has some left does better to start afresh.
+                            kept: other
+                                .payer
+                                .owner
+                                .filter(|_| self.is_one_owners || other.remaining == 0),
                         }
                     } else {
                         Split::ByRoute
@@ -178,6 +185,9 @@ impl SharedCount {
                 }
             }
             None => self.note_agreement(count, payer, before, credit),
+        }
+        if !count.is_refusal {
+            self.note_owner(count, payer);
         }
         self.keep(new, before, count.now);
         None
@@ -264,15 +274,19 @@ impl SharedCount {
         is_proof
     }
 
-    fn keep(&mut self, new: Witness, before: Option<Witness>, now: Time) {
-        let is_same_owner = self
-            .low
-            .is_some_and(|low| low.payer.owner == new.payer.owner);
+    fn note_owner(&mut self, count: &Evidence, payer: Payer) {
+        let is_same_owner = self.low.is_some_and(|low| low.payer.owner == payer.owner);
         self.repeats = if is_same_owner {
             self.repeats.saturating_add(1)
         } else {
             1
         };
+        // Counts with no reset cannot be compared, so another owner's would not show anything.
+        self.is_one_owners =
+            i64::from(self.repeats) >= count.size.min(BUSY_REPEATS) && count.reset.is_some();
+    }
+
+    fn keep(&mut self, new: Witness, before: Option<Witness>, now: Time) {
         let is_outdated = |low: Witness| {
             new.remaining <= low.remaining || now >= low.until || before == Some(low)
         };

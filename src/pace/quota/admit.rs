@@ -5,7 +5,10 @@ use std::time::Duration;
 use super::{Budget, meter::Meter, routes::Lookup};
 use crate::{
     headers::Id,
-    pace::{Call, Context, Denial, Route, Ticket, Time, Wait, guess::Likeness},
+    pace::{
+        Call, Context, Denial, Route, Ticket, Time, Wait,
+        guess::{FIRST_ALLOWANCE, Likeness},
+    },
 };
 
 /// An unproved assumption about which meters a call needs.
@@ -44,18 +47,19 @@ impl Budget {
             });
         }
         let meter = meters.find(|meter| meter.shared_count().is_in_doubt_for(route.owner_id()))?;
-        // Most hosts have one count for all ids, so a call for another id merely goes first. It risks a refusal only
-        // where counts have contradicted each other, or the host names its buckets, as those with a count for each
-        // channel or tenant do.
+        // Most hosts have one count for all owners, so a call for another merely goes first. It risks a refusal only
+        // where counts have contradicted each other, or one owner has left no count to compare another's with.
         let count = meter.shared_count();
-        let is_worth_a_test = count.is_suspected(now) || meter.is_named() && count.has_busy_owner();
+        let allowance = match (count.is_suspected(now), count.has_busy_owner()) {
+            (true, _) => Duration::ZERO,
+            // Hosts that have a count for each channel or tenant tend to name their buckets.
+            (false, true) if meter.is_named() => Duration::ZERO,
+            (false, true) => FIRST_ALLOWANCE,
+            (false, false) => Duration::MAX,
+        };
         Some(Doubt {
             likeness: Likeness::default(),
-            allowance: if is_worth_a_test {
-                Duration::ZERO
-            } else {
-                Duration::MAX
-            },
+            allowance,
             barrier: meter.id().and("test"),
             is_telling: !count.has_compared(route.owner_id(), now),
         })

@@ -111,13 +111,14 @@ impl Meter {
         seen: &Observation<'_>,
     ) -> Option<Split> {
         let count = self.evidence(quota, remaining, seen);
-        // A count that lags, or that a free call brings, stands still without contradicting anything.
-        let may_stand_still =
-            self.lag.trial(count.window, count.now).is_some() || seen.call.form != Form::Plain;
-        self.terms.limit?;
+        // A count that lags, or that a free call brings, stands still without contradicting anything. With no limit
+        // stated, no count is known to be the first unit either.
+        let may_repeat = self.lag.trial(count.window, count.now).is_some()
+            || seen.call.form != Form::Plain
+            || self.terms.limit.is_none();
         let before = self.charge(seen.ticket).and_then(|charge| charge.witness);
         let count = Evidence {
-            cost: if may_stand_still { 0 } else { count.cost },
+            cost: if may_repeat { 0 } else { count.cost },
             ..count
         };
         self.shared_count

@@ -484,3 +484,13 @@ async fn endless_new_routes_do_not_starve_a_known_one() {
     let ((), time) = tokio::join!(new, timed(in_turn(&client, "/known", 1)));
     assert_within(time, 0.0, 22.0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn each_of_many_routes_with_equal_limits_gets_its_whole_count() {
+    let server = counting(|hit| Some((hit.path().into(), Window::new(20, 60.0), String::new())));
+    let client = server.client();
+    let call = async |index: usize| in_turn(&client, &format!("/{}", word(index % 5)), 1).await;
+    stream::iter(0..200).for_each_concurrent(16, call).await;
+    assert_eq!(server.refusals(), 0);
+    assert_within(server.now(), 60.0, 70.0);
+}

@@ -37,8 +37,8 @@ pub(in crate::pace) struct Witness {
 /// What a count proves.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::pace) enum Split {
-    /// The route of this count has one of its own.
-    ByRoute,
+    /// The route of this count has one of its own. So has `also`, whose count was the first sign of that.
+    ByRoute { also: Option<Id> },
     /// Each owner has its own. The one that has been kept so far goes on as this owner's, if there is one.
     ByOwner { kept: Option<Id> },
 }
@@ -72,8 +72,8 @@ struct Suspicion {
     /// A later count was far lower than our spending explains.
     has_fallen_back: bool,
     was_first_unit: bool,
-    /// Whose counts they were.
-    owners: [Option<Id>; 2],
+    /// Whose counts they were, the later first.
+    payers: [Payer; 2],
 }
 
 /// Some servers round their counts, or count on several machines that are a little apart.
@@ -115,7 +115,7 @@ impl SharedCount {
         self.is_suspected(now)
             && self
                 .suspicion
-                .is_some_and(|suspicion| suspicion.owners.contains(&owner))
+                .is_some_and(|suspicion| suspicion.payers.iter().any(|payer| payer.owner == owner))
     }
 
     /// Whether counts have contradicted each other of late, or have had too little chance to.
@@ -180,7 +180,11 @@ impl SharedCount {
                                 .filter(|_| self.is_one_owners || other.remaining == 0),
                         }
                     } else {
-                        Split::ByRoute
+                        let payers = self.suspicion.map(|suspicion| suspicion.payers);
+                        let apart = payers.filter(|[later, earlier]| later.route != earlier.route);
+                        Split::ByRoute {
+                            also: apart.map(|[later, _]| later.route),
+                        }
                     });
                 }
             }
@@ -268,7 +272,7 @@ impl SharedCount {
                 until: new.until,
                 has_fallen_back: false,
                 was_first_unit: is_first_unit,
-                owners: [new.payer.owner, other.payer.owner],
+                payers: [new.payer, other.payer],
             });
         }
         is_proof

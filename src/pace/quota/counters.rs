@@ -44,7 +44,12 @@ impl Budget {
         };
         match meter.compare(quota, remaining, seen) {
             None => draw.counter,
-            Some(Split::ByRoute) => Counter::OfRoute,
+            Some(Split::ByRoute { also }) => {
+                if let Some(route) = also {
+                    self.routes.count_by_route(route, draw.quota);
+                }
+                Counter::OfRoute
+            }
             Some(Split::ByOwner { kept }) => {
                 let copy = kept.map(|owner| meter.copy_as(draw.quota.and_id(owner)));
                 if let Some(copy) = copy.filter(|copy| self.meters.get(copy.id()).is_none()) {

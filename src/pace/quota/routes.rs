@@ -292,6 +292,18 @@ impl Routes {
         self.differ = true;
     }
 
+    /// The route with this id has its own count of a quota.
+    pub fn count_by_route(&mut self, route: Id, quota: Id) {
+        let draws = self
+            .entries
+            .get_mut(&route)
+            .into_iter()
+            .flat_map(|entry| &mut entry.draws);
+        draws
+            .filter(|draw| **draw == Draw::shared(quota))
+            .for_each(|draw| draw.counter = Counter::OfRoute);
+    }
+
     /// How a route draws on a quota that it was not expected to state.
     pub fn usual_draw(&self, quota: Id) -> Draw {
         let by_owner = Draw {

@@ -106,7 +106,8 @@ impl Limiter {
     pub fn hit(&mut self, now: f64, cost: f64) -> bool {
         self.advance(now);
         let fits = self.remaining(now) >= cost;
-        if fits {
+        // A free call is not in the log, or its expiry would be stated as a reset that brings nothing.
+        if fits && cost > 0.0 {
             self.used += cost;
             self.hits.push_back((now, cost));
         }

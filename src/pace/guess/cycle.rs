@@ -15,6 +15,9 @@ const MIN_RECOVERIES: u8 = 3;
 /// A refusal by chance asks for a few seconds. A longer hold is a limiter's.
 const LONG_HOLD: Duration = Duration::from_secs(10);
 
+/// A cycle that has paused for longer is no evidence, just as a pace would have faded by then.
+const MAX_IDLE: Duration = Duration::from_secs(15 * 60);
+
 /// A burst is taken for chance if at most one in this many of the calls that left during it was refused.
 const ISOLATED_ONE_IN: u64 = 3;
 
@@ -87,7 +90,10 @@ impl Cycles {
     }
 
     pub fn on_idle(&mut self, idle: Duration) {
-        self.began = self.began.map(|began| began + idle);
+        self.began = self
+            .began
+            .filter(|_| idle < MAX_IDLE)
+            .map(|began| began + idle);
     }
 
     pub fn on_burst(&mut self, refused: Mark, was_crowded: bool) {

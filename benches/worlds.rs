@@ -15,7 +15,7 @@ use std::{num::ParseIntError, ops::Range};
 use sim::worlds::{Comparison, Rivals, Totals};
 
 /// No rule was tuned on these.
-const PUBLISHED_SEEDS: Range<u64> = 3_000_000..3_004_000;
+const PUBLISHED_SEEDS: Range<u64> = 4_000_000..4_004_000;
 const WORST_LISTED: usize = 10;
 
 fn main() -> Result<(), ParseIntError> {

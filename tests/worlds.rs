@@ -1,4 +1,4 @@
-//! A sample of the worlds benchmark, on virtual time.
+//! A sample of the worlds benchmark, on virtual time. Each bound is just above what the sample measures.
 
 #[allow(dead_code, reason = "the benchmarks use the rest")]
 mod sim;
@@ -6,14 +6,19 @@ mod sim;
 use sim::worlds::{Comparison, Totals};
 
 #[test]
-fn a_host_with_one_quota_or_none_is_seldom_harmed_and_loses_no_call() {
+fn few_worlds_are_harmed_and_none_loses_a_call() {
     let all = Comparison::of_all(0..300);
-    let totals = Totals::of(all.iter().filter(|one| one.world.is_simple()));
-    assert_eq!(totals.lost, 0);
-    assert!(totals.percent_of_worlds(totals.harmed) <= 3.7, "{totals:?}");
-    assert!(
-        totals.percent_of_worlds(totals.harmed_together) <= 2.5,
-        "{totals:?}"
-    );
-    assert!(totals.percent_of_calls(totals.refused) <= 0.4, "{totals:?}");
+    // The most that are harmed, and that are refused, in percent.
+    for (is_simple, harmed, refused) in [(true, 1.9, 0.34), (false, 3.7, 0.21)] {
+        let totals = Totals::of(all.iter().filter(|one| one.world.is_simple() == is_simple));
+        assert_eq!(totals.lost, 0);
+        assert!(
+            totals.percent_of_worlds(totals.harmed) <= harmed,
+            "{totals:?}"
+        );
+        assert!(
+            totals.percent_of_calls(totals.refused) <= refused,
+            "{totals:?}"
+        );
+    }
 }

@@ -71,17 +71,17 @@ impl State {
         // A 403 may be for permission whatever its count says, and then no wait would cure it.
         let awaits_refill =
             stated.is_none() && shortage.may_refill && answer.status != StatusCode::FORBIDDEN;
-        // A refusal that holds only a bucket adds to no streak, so without a bound the call might never end.
-        let is_excused_test = shortage.was_provoked
-            && stated.is_some()
-            && call.history.refusals < hold::GIVE_UP_REFUSALS;
+        let holds_part = matches!(answer.covers, HoldCovers::Bucket | HoldCovers::Call);
+        // A refusal that holds only a part of the host adds to no streak, so without a bound the call might never end.
+        let has_had_enough = holds_part && call.history.refusals >= hold::GIVE_UP_REFUSALS;
+        let is_excused_test = shortage.was_provoked && stated.is_some() && !has_had_enough;
         let mut refusal = Refusal {
             history: self.with_refusal(call.history),
             excuse: (awaits_refill || is_excused_test).then_some(Excuse::EmptyQuota),
             ..Refusal::default()
         };
         self.discovery.on_refusal(ticket, now);
-        if matches!(answer.covers, HoldCovers::Bucket | HoldCovers::Call) {
+        if holds_part {
             // The host itself is answering, so other calls need not wait for another scout.
             self.hold.on_accepted(ticket);
             return self.hold_part(refused, stated, shortage, refusal);

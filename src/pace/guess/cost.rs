@@ -4,7 +4,7 @@
 //!   perhaps other calls' too, so for requests the smallest is the truest, and it acts once it has been seen
 //!   twice. A count that stands still shows a free call. In other units the cost is the average fall.
 //! - **Costs** too high a guess leaves the last few units waiting for the allowance; too low a one, a refusal.
-//! - **Ends** as soon as a fall is too small for it, or after ten windows without a fall that agrees.
+//! - **Ends** as soon as a fall is too small for it or a rise too large, or after ten windows without a fall that agrees.
 
 use std::time::Duration;
 
@@ -157,9 +157,15 @@ impl RouteCosts {
         looks_free: Option<bool>,
         is_lagging: bool,
     ) {
+        let most = self.falls.most_despite_rise(count);
         let fall = self.falls.on_count(count);
         let used = (count.size - count.remaining).max(1);
         let known = self.entry(route, used);
+        // A call that is wrongly thought dear waits for a refill that it does not need, so its count never falls.
+        if most.is_some_and(|most| most < known.at_most / 2) {
+            known.trial = None;
+            known.at_most = 1;
+        }
         let is_free = match (fall.filter(|fall| !fall.is_overtaken), looks_free) {
             (_, Some(false)) => Some(false),
             (Some(Fall { seen: 0, .. }), Some(true)) => Some(true),
@@ -327,14 +333,16 @@ impl RouteCost {
         let Some(fall) = fall.filter(|fall| fall.seen > 0) else {
             return;
         };
-        let repeats = std::mem::replace(&mut self.last_fall, fall.seen) == fall.seen;
+        let last_fall = std::mem::replace(&mut self.last_fall, fall.seen);
+        let repeats = last_fall == fall.seen;
         let is_dear = self.trial.is_some_and(|trial| trial.is_confirmed());
         // Where about as much came back as a dear call takes, a small fall says nothing.
         let is_hidden = is_dear && fall.refill * 2.0 >= self.at_most as f64 && !fall.is_same_window;
         let is_ordinary = repeats && fall.seen == 1;
-        if is_hidden && fall.seen < self.at_most / 2
-            || !fall.is_calm && !is_ordinary && (is_dear || fall.seen > 1)
-        {
+        // A fall across a reset may be any size by chance, so it counts only as one more sign of an ordinary route.
+        let is_chance =
+            !fall.is_calm && !is_ordinary && (is_dear || fall.seen > 1 || last_fall == 0);
+        if is_hidden && fall.seen < self.at_most / 2 || is_chance {
             return;
         }
         // A refill can hide a part of a fall. It did not if equal falls add up to all that is used, and it is not
@@ -406,6 +414,24 @@ mod tests {
             (price(&dear, A, 1.0).need(), price(&dear, A, 1_000.0).need()),
             (10, 1)
         );
+    }
+
+    #[test]
+    fn a_count_that_rises_by_the_whole_refill_shows_a_cheap_call() {
+        for (remaining, need) in [(89, 1), (81, 10)] {
+            let mut costs = after(&[(A, 90), (A, 80)]);
+            let reset = Some(Reset::exactly(at(60.0)));
+            costs.on_request_count(
+                A,
+                &Evidence {
+                    reset,
+                    ..count(6.0, remaining)
+                },
+                None,
+                false,
+            );
+            assert_eq!(price(&costs, A, 7.0).need(), need);
+        }
     }
 
     #[test]

@@ -56,6 +56,19 @@ impl Falls {
         std::mem::take(&mut self.overtaken)
     }
 
+    /// The most that a call can have cost whose count has risen, if a steady refill explains the rise. That is the
+    /// refill less the rise. Ask before [`on_count`](Falls::on_count) takes the count in.
+    pub fn most_despite_rise(&self, count: &Evidence) -> Option<i64> {
+        let lowest = self
+            .lows
+            .back()
+            .filter(|lowest| (lowest.answered..lowest.calm_until).contains(&count.departed))?;
+        let rise = count.remaining - lowest.remaining;
+        let refill =
+            count.size as f64 * (count.now - lowest.departed).div_duration_f64(count.window);
+        (rise > 0 && rise as f64 <= refill.ceil()).then(|| (refill.ceil() as i64 - rise).max(1))
+    }
+
     /// How far the count lies below the next higher one. `None` if there is none, as when the quota has risen.
     pub fn on_count(&mut self, count: &Evidence) -> Option<Fall> {
         let calm_until = count.reset.map_or(Time::NEVER, |reset| reset.earliest);

@@ -330,9 +330,16 @@ impl RouteCost {
     /// `used` is all that the count shows to be spent, which is the most that this call can have cost.
     fn on_fall(&mut self, fall: Option<Fall>, used: i64, count: &Evidence) {
         self.at_most = self.at_most.min(used);
-        let Some(fall) = fall.filter(|fall| fall.seen > 0) else {
+        let Some(fall) = fall else {
             return;
         };
+        if fall.seen == 0 {
+            // The count stood still, so the call took no more than can have come back meanwhile.
+            if fall.is_calm && self.trial.is_none() {
+                self.at_most = self.at_most.min((fall.refill.ceil() as i64).max(1));
+            }
+            return;
+        }
         let last_fall = std::mem::replace(&mut self.last_fall, fall.seen);
         let repeats = last_fall == fall.seen;
         let is_dear = self.trial.is_some_and(|trial| trial.is_confirmed());
@@ -431,6 +438,19 @@ mod tests {
                 false,
             );
             assert_eq!(price(&costs, A, 7.0).need(), need);
+        }
+    }
+
+    #[test]
+    fn a_count_that_stands_still_bounds_the_cost_by_the_refill() {
+        for (seconds, price_then) in [(0.5, Price::Known(1)), (2.0, Price::AtMost(4))] {
+            let mut costs = after(&[(A, 90)]);
+            let unmoved = Evidence {
+                reset: Some(Reset::exactly(at(60.0 + seconds))),
+                ..count(seconds, 90)
+            };
+            costs.on_request_count(A, &unmoved, None, false);
+            assert_eq!(price(&costs, A, 3.0), price_then);
         }
     }
 

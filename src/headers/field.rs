@@ -170,11 +170,12 @@ fn read_named(name: &Name, head: &str, member: &str, drafts: &mut Drafts) {
             return;
         }
     }
-    if if is_policy {
+    let has_its_figure = if is_policy {
         stated.limit.is_some()
     } else {
         stated.remaining.is_some()
-    } {
+    };
+    if has_its_figure {
         drafts.add_named(stated, bucket);
     }
 }

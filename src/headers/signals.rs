@@ -38,6 +38,12 @@ impl Signals {
     pub fn quotas(&self) -> &[Quota] {
         &self.quotas
     }
+
+    /// The furthest reset among the quotas that have nothing left.
+    pub(crate) fn reset_of_empty_quotas(&self) -> Option<Duration> {
+        let empty = self.quotas.iter().filter(|quota| quota.is_empty());
+        empty.filter_map(|quota| quota.reset_in).max()
+    }
 }
 
 /// One limit as a response states it. Servers state any subset of the figures.

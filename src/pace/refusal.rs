@@ -182,13 +182,7 @@ impl State {
 
     /// A refusal of a call that this state does not know is still the server's word.
     pub(super) fn on_stray_refusal(&mut self, refused: Refused<'_>) -> Refusal {
-        let empty = refused
-            .answer
-            .signals
-            .quotas
-            .iter()
-            .filter(|quota| quota.is_empty());
-        let stated = refused.stated_wait(empty.filter_map(|quota| quota.reset_in).max());
+        let stated = refused.stated_wait(refused.answer.signals.reset_of_empty_quotas());
         let refusal = Refusal {
             history: self.with_refusal(refused.call.history),
             ..Refusal::default()

@@ -4,7 +4,7 @@
 use serde::Deserialize;
 
 #[cfg(feature = "providers")]
-use crate::{Cost, HoldCovers, Policy, Report, RequestView};
+use crate::{Cost, HoldCovers, Policy, Report};
 use crate::{Verdict, body::ErrorBodyLayer};
 
 /// OpenAI itself estimates a prompt from its length, at about this rate.
@@ -30,12 +30,12 @@ impl Policy {
     /// Each model that a JSON body names has its own quotas, and a refusal holds only those. A call is charged a token
     /// for each four bytes of its body, and the most output that it asks for.
     pub fn openai() -> Policy {
-        let body =
-            |request: &RequestView<'_>| serde_json::from_slice::<Body>(&request.body()?).ok();
+        let parse = |body: &[u8]| serde_json::from_slice::<Body>(body).ok();
         Policy::new()
-            .route_by(move |request| Some(body(request)?.model))
+            .route_by(move |request| Some(parse(&request.body()?)?.model))
             .cost_by(move |request| {
-                let fields = body(request)?;
+                let body = request.body()?;
+                let fields = parse(&body)?;
                 let max_output = fields
                     .max_completion_tokens
                     .or(fields.max_output_tokens)
@@ -43,7 +43,7 @@ impl Policy {
                 let answers = max_output
                     .unwrap_or(0)
                     .saturating_mul(fields.n.unwrap_or(1));
-                let prompt = text_bytes(&request.body()?).div_ceil(BYTES_PER_TOKEN);
+                let prompt = text_bytes(&body).div_ceil(BYTES_PER_TOKEN);
                 Some(Cost::new("tokens", prompt.saturating_add(answers)))
             })
             .report_by(|response| {

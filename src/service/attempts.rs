@@ -141,14 +141,9 @@ impl Attempts {
             return;
         }
         let now = self.host().clock.now();
-        let empty = answer
+        self.forbidden_until = answer
             .signals
-            .quotas
-            .iter()
-            .filter(|quota| quota.is_empty());
-        self.forbidden_until = empty
-            .filter_map(|quota| quota.reset_in)
-            .max()
+            .reset_of_empty_quotas()
             .map(|wait| now + wait);
         if self.forbidden_until.is_some() && earlier.is_some_and(|reset| reset <= now) {
             answer.kind = AnswerKind::Other;

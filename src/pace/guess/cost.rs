@@ -23,6 +23,10 @@ const MAX_ROUTES: usize = 64;
 /// Fewer answers than this can all leave the count where it was by chance.
 const MIN_FREE_ANSWERS: u32 = 8;
 
+fn first_life(window: Duration) -> Duration {
+    window.saturating_mul(FIRST_LIFE_IN_WINDOWS)
+}
+
 /// What a call is expected to take from a quota.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::pace) enum Price {
@@ -109,8 +113,7 @@ impl RouteCosts {
         let Some(known) = self.get(route) else {
             return Price::Known(1);
         };
-        let is_alive =
-            |trial: &Trial| trial.is_alive(window.saturating_mul(FIRST_LIFE_IN_WINDOWS), now);
+        let is_alive = |trial: &Trial| trial.is_alive(first_life(window), now);
         match known.trial.filter(is_alive) {
             Some(trial) if known.at_most > 1 => Price::Guessed(known.at_most, trial),
             _ if known.is_often_free() => Price::OftenFree,
@@ -125,7 +128,7 @@ impl RouteCosts {
         let Some(known) = self.get(route).or(self.routes.last()) else {
             return Price::Known(1);
         };
-        let life = window.saturating_mul(FIRST_LIFE_IN_WINDOWS);
+        let life = first_life(window);
         let trial = known.trial.filter(|trial| trial.is_alive(life, now));
         Price::Guessed(known.average.get(size), trial.unwrap_or(Trial::begin(now)))
     }
@@ -141,11 +144,7 @@ impl RouteCosts {
     pub fn on_stated_cost(&mut self, route: Id, cost: i64, window: Duration, now: Time) {
         let known = self.entry(route, 1);
         known.average.record_stated(cost);
-        Trial::support(
-            &mut known.trial,
-            window.saturating_mul(FIRST_LIFE_IN_WINDOWS),
-            now,
-        );
+        Trial::support(&mut known.trial, first_life(window), now);
     }
 
     /// The count of requests in an accepted answer. `looks_free` is `Some` for a HEAD or conditional call, and
@@ -216,11 +215,7 @@ impl RouteCosts {
             known
                 .average
                 .record_inferred((fall.seen as f64 + fall.refill) / calls);
-            Trial::support(
-                &mut known.trial,
-                count.window.saturating_mul(FIRST_LIFE_IN_WINDOWS),
-                count.now,
-            );
+            Trial::support(&mut known.trial, first_life(count.window), count.now);
         }
     }
 
@@ -233,11 +228,7 @@ impl RouteCosts {
         } else {
             least
         };
-        Trial::support(
-            &mut known.trial,
-            count.window.saturating_mul(FIRST_LIFE_IN_WINDOWS),
-            count.now,
-        );
+        Trial::support(&mut known.trial, first_life(count.window), count.now);
     }
 
     /// Whether any route's requests seem to cost more than 1.
@@ -277,9 +268,7 @@ impl RouteCosts {
             && match known.when_empty {
                 WhenEmpty::Untested | WhenEmpty::Accepted => true,
                 WhenEmpty::Testing => false,
-                WhenEmpty::Refused(trial) => {
-                    !trial.is_alive(window.saturating_mul(FIRST_LIFE_IN_WINDOWS), now)
-                }
+                WhenEmpty::Refused(trial) => !trial.is_alive(first_life(window), now),
             }
     }
 
@@ -365,11 +354,7 @@ impl RouteCost {
         let has_grown =
             repeats && !fall.is_overtaken && fall.seen as f64 - fall.refill > self.at_most as f64;
         if agrees || has_grown {
-            Trial::support(
-                &mut self.trial,
-                count.window.saturating_mul(FIRST_LIFE_IN_WINDOWS),
-                count.now,
-            );
+            Trial::support(&mut self.trial, first_life(count.window), count.now);
         } else if most < self.at_most {
             self.trial = None;
         }

@@ -41,7 +41,7 @@ pub(super) use self::{
     shared_count::{Payer, SharedCount, Split, Witness},
     slow_start::SlowStart,
     stranger::Stranger,
-    token_bucket::Bucket,
+    token_bucket::TokenBucket,
     trial::{FIRST_ALLOWANCE, Trial},
     trickle::Trickle,
     unstated_reset::UnstatedReset,

@@ -16,7 +16,7 @@ use crate::pace::time::seconds;
 const MAX_UNCERTAINTY: f64 = 1.4;
 
 #[derive(Clone, Debug, Default)]
-pub(in crate::pace) struct Bucket {
+pub(in crate::pace) struct TokenBucket {
     fit: Option<Fit>,
 }
 
@@ -30,7 +30,7 @@ struct Fit {
     most_used: i64,
 }
 
-impl Bucket {
+impl TokenBucket {
     /// The longest that `amount` takes to come back, if the quota is believed to be such a bucket.
     pub fn time_for(&self, amount: i64) -> Option<Duration> {
         let fit = self.fit.filter(|fit| fit.most_used >= 2 * fit.least_used)?;
@@ -75,8 +75,8 @@ mod tests {
     use crate::pace::reset::Reset;
 
     /// A burst that spends the whole quota, where `reset` gives the wait for each amount used.
-    fn after_burst(reset: impl Fn(f64) -> f64) -> Bucket {
-        let mut bucket = Bucket::default();
+    fn after_burst(reset: impl Fn(f64) -> f64) -> TokenBucket {
+        let mut bucket = TokenBucket::default();
         for used in 1..=100 {
             let reset = Some(Reset::exactly(at(reset(used as f64))));
             bucket.on_count(&Evidence {

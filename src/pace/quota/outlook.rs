@@ -9,7 +9,8 @@ use crate::{
     pace::{
         Context, Observation, Time,
         guess::{
-            Bucket, Comeback, Evidence, Forecast, Refill, Trial, Trickle, UnstatedReset, Window,
+            Comeback, Evidence, Forecast, Refill, TokenBucket, Trial, Trickle, UnstatedReset,
+            Window,
         },
         log::{Log, Span},
         reset::Reset,
@@ -46,7 +47,7 @@ pub(super) struct Outlook {
     comeback: Comeback,
     /// The forecast for a call in flight, which its answer will test.
     forecast: Option<Forecast>,
-    bucket: Bucket,
+    token_bucket: TokenBucket,
     trickle: Trickle,
     refill: Refill,
     unstated_reset: UnstatedReset,
@@ -196,7 +197,7 @@ impl Outlook {
             // Our log knows more closely than a rounded reset when our own spending is given back.
             back = back.min(has_room.max(reset.earliest));
         }
-        if let Some(wait) = self.bucket.time_for(lacking) {
+        if let Some(wait) = self.token_bucket.time_for(lacking) {
             let refilled = ledger.stated_at() + wait.saturating_mul(context.share);
             return Due {
                 by_facts: back.min(refilled),
@@ -292,7 +293,7 @@ impl Outlook {
     }
 
     pub fn is_token_bucket(&self) -> bool {
-        self.bucket.time_for(1).is_some()
+        self.token_bucket.time_for(1).is_some()
     }
 
     fn tight_window(&self, terms: &Terms) -> Option<Duration> {
@@ -409,7 +410,7 @@ impl Outlook {
             .is_some_and(|(stated, bound)| bound > stated / 2);
         self.trickle.on_count(count, resets_span_window);
         if terms.limit.is_some() {
-            self.bucket.on_count(count);
+            self.token_bucket.on_count(count);
         }
         let Some(forecast) = self.forecast.take_if(|forecast| forecast.seq == seq) else {
             return;
@@ -464,7 +465,7 @@ impl Outlook {
                 .on_refused(window_end, self.window(terms), now);
         } else if matches!(charge.basis, Basis::Reset | Basis::Test) {
             self.comeback.on_refused();
-            self.bucket.on_refused();
+            self.token_bucket.on_refused();
             self.trickle.on_refused();
         }
     }

@@ -12,6 +12,11 @@ use crate::pace::{
     wait::{Claims, NO_CLAIM},
 };
 
+/// Whether a call is so often free that it need not be spaced like the others. Even pacing spaces every call.
+fn goes_unspaced(price: Price, context: Context<'_>) -> bool {
+    price == Price::OftenFree && context.rules.pacing != Pacing::Even
+}
+
 impl Meter {
     pub fn check(&self, call: &Call, context: Context<'_>, wait: &mut Wait) -> Result<(), Denial> {
         let price = self.price(call, context.now);
@@ -30,9 +35,8 @@ impl Meter {
         let is_counted = self.terms.kind == Kind::Counted;
         let has_credit = is_counted && self.has_credit_for(demand);
         // A free call draws on nothing, so it does not wait behind those that lack the quota.
-        let seems_free = (!has_credit
-            || price == Price::OftenFree && context.rules.pacing != Pacing::Even)
-            && self.may_be_free(call, context.now);
+        let seems_free =
+            (!has_credit || goes_unspaced(price, context)) && self.may_be_free(call, context.now);
         if is_counted && (demand.cost == 0 || seems_free) {
             wait.firm(self.held_until, Reason::Hold, NO_CLAIM);
             return Ok(());
@@ -43,7 +47,7 @@ impl Meter {
             Kind::Counted if has_credit => {
                 self.check_with_credit(price, demand, context, claim, wait)
             }
-            Kind::Counted => self.check_without_credit(call, price, context, claim, wait),
+            Kind::Counted => self.check_without_credit(call, price, demand, context, claim, wait),
             Kind::Spread | Kind::Logged => {
                 self.uncounted
                     .check(demand, self.books(context), claim, wait)
@@ -113,8 +117,7 @@ impl Meter {
     }
 
     pub(super) fn gap(&self, price: Price, demand: Demand, context: Context<'_>) -> Gap {
-        let is_free =
-            demand.cost == 0 || price == Price::OftenFree && context.rules.pacing != Pacing::Even;
+        let is_free = demand.cost == 0 || goes_unspaced(price, context);
         if is_free {
             Gap::default()
         } else {
@@ -153,6 +156,7 @@ impl Meter {
         &self,
         call: &Call,
         price: Price,
+        demand: Demand,
         context: Context<'_>,
         claim: Claims,
         wait: &mut Wait,
@@ -161,7 +165,7 @@ impl Meter {
             cost,
             reserve,
             last_charged,
-        } = self.demand(call, price, context);
+        } = demand;
         let due = self.outlook.due(cost, reserve, self.books(context));
         let since = self.ledger.stated_at().max(last_charged);
         match self.guess_that_withholds(call, price, context) {

@@ -6,6 +6,12 @@ use tokio::time::Instant;
 
 use crate::pace::Time;
 
+#[cfg(test)]
+thread_local! {
+    /// What a simulation has the system's clock say.
+    pub(crate) static SIMULATED_WALL: std::cell::Cell<Option<Time>> = const { std::cell::Cell::new(None) };
+}
+
 /// Unix time when the layer was made, carried on by Tokio's monotonic clock, which tests can pause.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Clock {
@@ -23,6 +29,10 @@ impl Clock {
 
     /// The system's clock, which can jump. It is never near [`Time::PAST`], even on a machine with no clock.
     pub fn wall() -> Time {
+        #[cfg(test)]
+        if let Some(time) = SIMULATED_WALL.get() {
+            return time;
+        }
         Time::PAST
             + SystemTime::now()
                 .duration_since(UNIX_EPOCH)
@@ -38,27 +48,5 @@ impl Clock {
     pub fn instant(&self, time: Time) -> Instant {
         let now = self.now();
         self.instant + (time.min(now + Duration::from_secs(365 * 86_400)) - self.time)
-    }
-}
-
-/// A moment on both clocks: the rules' may be a store's.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Now {
-    pub local: Time,
-    /// How far the rules' clock is ahead, in microseconds.
-    pub skew: i64,
-}
-
-impl Now {
-    pub fn time(self) -> Time {
-        self.local.shifted(self.skew)
-    }
-
-    pub fn to_local(self, time: Time) -> Time {
-        if time == Time::NEVER {
-            time
-        } else {
-            time.shifted(-self.skew)
-        }
     }
 }

@@ -7,8 +7,7 @@ use std::{
 };
 
 use super::{
-    Clock, Reach, Sharing, Step,
-    clock::Now,
+    Clock, Reach, Sharing,
     lapse::{Holders, Watch},
     queue::{Asking, Plan, Queue, Wakers},
 };
@@ -20,8 +19,6 @@ use crate::{
     policy::Scope,
 };
 
-/// Two readings of one hold can differ by this much, when a store's clock comes between them.
-const SAME_HOLD: Duration = Duration::from_millis(2);
 const SPINS: u32 = 6;
 
 /// A host, or one scope of it.
@@ -41,18 +38,16 @@ pub(crate) struct Host {
 pub(super) struct Inner {
     pub(super) state: State,
     pub(super) queue: Queue,
-    /// When the queue needs a new plan, by the local clock.
+    /// When the queue needs a new plan.
     pub(super) next_plan: Time,
     /// The waiter whose timer is set for that, and the time that it is set for.
     pub(super) timekeeper: Option<(usize, Time)>,
     pub(super) next_order: u64,
     pub(super) last_used: Time,
-    /// The latest reading of the local clock.
+    /// The latest reading of the clock.
     latest: Time,
     /// Long waits are warned of once a minute.
     pub(super) next_warning: Time,
-    /// How far the rules' clock is ahead of the local one, in microseconds.
-    pub(super) skew: i64,
     pub(super) totals: Totals,
     /// The answered calls whose cost can still be corrected.
     pub(super) open_bills: u32,
@@ -89,7 +84,6 @@ impl Inner {
             last_used: now,
             latest: now,
             next_warning: Time::PAST,
-            skew: 0,
             totals: Totals::default(),
             open_bills: 0,
             holders: Holders::default(),
@@ -101,7 +95,7 @@ impl Inner {
 /// A locked host. Waiters are woken once the lock is released.
 pub(crate) struct Locked<'a> {
     pub host: &'a Arc<Host>,
-    pub now: Now,
+    pub now: Time,
     pub(super) inner: MutexGuard<'a, Inner>,
     // Fields drop in order, so this comes after the guard.
     pub(super) wakes: WakeOnDrop,
@@ -140,10 +134,7 @@ impl Host {
         let read = self.clock.now();
         let mut inner = self.wait_for_lock();
         inner.latest = inner.latest.max(read);
-        let now = Now {
-            local: inner.latest,
-            skew: inner.skew,
-        };
+        let now = inner.latest;
         let mut locked = Locked {
             host: self,
             now,
@@ -157,7 +148,7 @@ impl Host {
             .filter(|_| self.shares_holds() && !locked.is_following())
         {
             let until = parent.lock().held_until();
-            if until > locked.held_until() + SAME_HOLD {
+            if until > locked.held_until() {
                 locked.hold_until(until);
             }
         }
@@ -188,20 +179,16 @@ impl Host {
 }
 
 impl Locked<'_> {
-    /// By the local clock.
     pub fn held_until(&self) -> Time {
-        self.now.to_local(self.inner.state.held_until())
+        self.inner.state.held_until()
     }
 
-    /// By the local clock.
     pub fn hold_until(&mut self, until: Time) {
-        self.inner.last_used = self.now.local;
-        self.inner
-            .state
-            .hold_until(until.shifted(self.now.skew), self.now.time());
+        self.inner.last_used = self.now;
+        self.inner.state.hold_until(until, self.now);
     }
 
-    /// Whether a call was in flight, waiting or answered at or after `time`, by the local clock.
+    /// Whether a call was in flight, waiting or answered at or after `time`.
     pub fn has_changed_since(&self, time: Time) -> bool {
         self.inner.last_used >= time
             || self.inner.totals.in_flight > 0
@@ -221,7 +208,7 @@ impl Locked<'_> {
         self.inner.sharing.as_ref().map(|sharing| sharing.reach())
     }
 
-    /// Whether a store admits calls, so that the state here is only a copy.
+    /// Whether each call needs a store's leave as well as the rules'.
     pub(super) fn is_following(&self) -> bool {
         self.reach()
             .is_some_and(|reach| reach != Reach::Lost || self.host.policy.require_store)
@@ -229,7 +216,7 @@ impl Locked<'_> {
 
     /// Whether nothing keeps a new call waiting.
     pub(super) fn may_skip_queue(&self, call: &Call) -> Result<bool, Denial> {
-        let (rules, now) = (&self.host.policy.rules, self.now.time());
+        let (rules, now) = (&self.host.policy.rules, self.now);
         Ok(!self.is_following()
             && self.inner.state.check(call, rules, now)?.is_over()
             && self.inner.queue.len() == 0)
@@ -241,7 +228,7 @@ impl Locked<'_> {
         let ticket = self
             .inner
             .state
-            .on_send(call, &self.host.policy.rules, self.now.time());
+            .on_send(call, &self.host.policy.rules, self.now);
         if let Some(watch) = watch {
             self.inner
                 .holders
@@ -252,7 +239,7 @@ impl Locked<'_> {
 
     /// Frees the places of calls that are no longer polled. Returns whether there were any.
     pub(super) fn free_lapsed_places(&mut self) -> bool {
-        let lapsed = self.inner.holders.take_lapsed(self.now.local);
+        let lapsed = self.inner.holders.take_lapsed(self.now);
         for holder in &lapsed {
             self.on_no_answer(&holder.ticket, holder.has_left);
         }
@@ -284,7 +271,7 @@ impl Locked<'_> {
             Asking {
                 state,
                 rules: &self.host.policy.rules,
-                now: self.now.time(),
+                now: self.now,
             },
         )
     }
@@ -301,7 +288,6 @@ impl Locked<'_> {
             &mut inner.state,
             &self.host.policy.rules,
             self.now,
-            u32::MAX,
             inner.open_bills > 0,
         );
         let admitted = plan.admitted();
@@ -310,13 +296,12 @@ impl Locked<'_> {
         admitted
     }
 
-    /// Returns the tickets that nobody took.
-    pub(super) fn apply(&mut self, plan: Plan) -> Vec<Ticket> {
+    pub(super) fn apply(&mut self, plan: Plan) {
         let inner = &mut *self.inner;
         inner.totals.in_flight += plan.admitted();
         inner
             .queue
-            .apply(plan, &mut inner.holders, &mut self.wakes.0)
+            .apply(plan, &mut inner.holders, &mut self.wakes.0);
     }
 
     /// Sees to it that some waiter's timer fires in time for the next plan.
@@ -337,13 +322,7 @@ impl Locked<'_> {
 
     /// Returns whether an admitted call may leave now. If not, its ticket is given back.
     pub(super) fn on_departure(&mut self, ticket: &mut Ticket) -> bool {
-        let now = self.now.time();
-        if ticket.is_timed() {
-            self.record(|| Step::Departure {
-                ticket: ticket.clone(),
-                at: now,
-            });
-        }
+        let now = self.now;
         let may_leave = self
             .inner
             .state
@@ -360,14 +339,10 @@ impl Locked<'_> {
         let inner = &mut *self.inner;
         inner.totals.in_flight -= 1;
         inner.totals.sent += u64::from(has_left);
-        inner.last_used = self.now.local;
+        inner.last_used = self.now;
         inner
             .state
-            .on_no_answer(ticket, has_left, &self.host.policy.rules, self.now.time());
-        self.record(|| Step::NoAnswer {
-            ticket: ticket.clone(),
-            has_left,
-        });
+            .on_no_answer(ticket, has_left, &self.host.policy.rules, self.now);
     }
 
     pub(super) fn on_answer(
@@ -376,19 +351,13 @@ impl Locked<'_> {
         ticket: &Ticket,
         answer: &Answer,
     ) -> Option<Refusal> {
-        let (inner, now) = (&mut *self.inner, self.now.time());
+        let (inner, now) = (&mut *self.inner, self.now);
         inner.totals.in_flight -= 1;
         inner.totals.sent += 1;
-        inner.last_used = self.now.local;
+        inner.last_used = self.now;
         let refusal = inner
             .state
             .on_answer(call, ticket, answer, &self.host.policy.rules, now);
-        self.record(|| Step::Answer {
-            call: call.clone(),
-            ticket: ticket.clone(),
-            answer: answer.clone(),
-            at: now,
-        });
         refusal.inspect(|refusal| self.on_refusal(answer, refusal))
     }
 
@@ -412,32 +381,22 @@ impl Locked<'_> {
         took: Duration,
         answer: &Answer,
     ) -> Option<Refusal> {
-        let now = self.now.time();
+        let now = self.now;
         self.inner.totals.sent += 1;
-        self.inner.last_used = self.now.local;
+        self.inner.last_used = self.now;
         let refusal =
             self.inner
                 .state
                 .on_uninvited_answer(call, took, answer, &self.host.policy.rules, now);
-        self.record(|| Step::Uninvited {
-            call: call.clone(),
-            took,
-            answer: answer.clone(),
-            at: now,
-        });
         refusal.inspect(|refusal| self.on_refusal(answer, refusal))
     }
 
     /// An answered call turns out to have cost this.
     pub(super) fn correct(&mut self, bill: &Bill, costs: &Costs) {
-        self.inner.last_used = self.now.local;
+        self.inner.last_used = self.now;
         self.inner
             .state
-            .correct(bill, costs, &self.host.policy.rules, self.now.time());
-        self.record(|| Step::Correction {
-            bill: bill.clone(),
-            costs: costs.clone(),
-        });
+            .correct(bill, costs, &self.host.policy.rules, self.now);
         self.dispatch();
     }
 
@@ -447,8 +406,12 @@ impl Locked<'_> {
         let holds_host =
             answer.covers == HoldCovers::Host && refusal.hold.is_some() && self.host.shares_holds();
         if let Some(parent) = self.host.parent.as_ref().filter(|_| holds_host) {
+            let until = self.held_until();
+            if let Some(sharing) = &mut self.inner.sharing {
+                sharing.on_host_hold(until);
+            }
             let mut parent = parent.lock();
-            parent.hold_until(self.held_until());
+            parent.hold_until(until);
             parent.dispatch();
         }
     }

@@ -17,14 +17,16 @@ mod table;
 
 use std::{collections::BTreeMap, fmt, io, pin::Pin, sync::Arc};
 
+#[cfg(test)]
+pub(crate) use self::clock::SIMULATED_WALL;
 use self::table::Table;
 pub(crate) use self::{
     clock::Clock,
     host::{Host, Locked},
     passage::Passage,
     place::{Place, Setback},
-    queue::Plan,
-    sharing::{Reach, Sharing, Step},
+    queue::{Desk, Plan},
+    sharing::{Reach, Sharing},
 };
 pub use self::{
     receipt::Receipt,

@@ -118,6 +118,14 @@ impl Passage {
         setback
     }
 
+    /// Ready once a shared store has heard what it must before the caller has the response.
+    pub fn poll_recorded(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        ready!(self.own.poll_recorded(cx));
+        self.common
+            .as_mut()
+            .map_or(Poll::Ready(()), |common| common.poll_recorded(cx))
+    }
+
     /// The means to correct what the last attempt was charged, if that was an estimate.
     pub fn receipt(&mut self) -> Option<Receipt> {
         let common = self.common.as_mut().and_then(|common| common.take_bill());

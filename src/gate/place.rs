@@ -208,7 +208,7 @@ impl Place {
         if is_new && host.inner.queue.len() >= limit {
             return Err(Failure::QueueFull { limit });
         }
-        let deadline = *self.waiting_since.get_or_insert(host.now.local) + wait_left;
+        let deadline = *self.waiting_since.get_or_insert(host.now) + wait_left;
         let arrival = Arrival {
             call: self.call.clone(),
             order,
@@ -234,7 +234,7 @@ impl Place {
         cx: &Context<'_>,
     ) -> Result<Time, Failure> {
         let mut host = self.host.lock();
-        let now = host.now.local;
+        let now = host.now;
         let is_plan_overdue = host.inner.next_plan <= now || host.reach() == Some(Reach::Unknown);
         if host.inner.queue.is_waiting(slot) && (host.free_lapsed_places() || is_plan_overdue) {
             // Whoever finds the plan overdue is being polled, which the timekeeper may not be.
@@ -336,13 +336,17 @@ impl Place {
         self.bill = None;
         let ticket = self.ticket.as_mut()?;
         let mut host = self.host.lock();
+        let was_scouting = host.state().is_scouting();
         let refusal = match release(&mut host, holder) {
             true => host.on_answer(&self.call, ticket, answer),
             false => host.on_late_answer(&self.call, ticket, answer),
         };
         self.stage = Stage::Outside;
-        let bill = ticket.bill(&self.call, &self.host.policy.rules, host.now.time());
+        let bill = ticket.bill(&self.call, &self.host.policy.rules, host.now);
         self.bill = bill.map(|bill| Box::new(OpenBill::new(&mut host, bill)));
+        if host.must_be_heard(|| was_scouting || ticket.is_scout()) {
+            self.recording = host.flush();
+        }
         host.dispatch();
         let refusal = refusal?;
         self.call.history = refusal.history;
@@ -359,7 +363,7 @@ impl Place {
     /// The call was redirected beneath the layer, and `other` gave the answer.
     pub fn on_answer_from(&mut self, other: &Arc<Host>, answer: &Answer) -> Option<Setback> {
         let ticket = self.ticket.as_ref()?;
-        let took = self.host.lock().now.time() - ticket.departed();
+        let took = self.host.lock().now - ticket.departed();
         self.on_answer(&Answer::bare());
         let mut other = other.lock();
         let mut refusal = other.on_redirected_answer(&self.call, took, answer);
@@ -374,7 +378,7 @@ impl Place {
     }
 
     fn retry_in(&self, host: &Locked<'_>, refusal: Refusal) -> Option<Duration> {
-        let now = host.now.time();
+        let now = host.now;
         let wait = host
             .inner
             .state
@@ -383,13 +387,14 @@ impl Place {
         Some(refusal.own_backoff.max(wait.at_least - now)).filter(|wait| *wait <= self.wait_left())
     }
 
-    /// Makes [`poll_recorded`](Place::poll_recorded) wait until a shared store has heard of the refusal, since a
+    /// Makes the response wait until a shared store has heard of the refusal, since a
     /// worker may exit as soon as it has its response.
     pub fn record_refusal(&mut self) {
         self.recording = self.host.lock().flush();
     }
 
-    pub fn poll_recorded(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    /// Ready once a shared store has heard of the last answer, if other workers would be kept waiting without it.
+    pub(super) fn poll_recorded(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if let Some(recording) = &mut self.recording {
             let _stored_or_not = ready!(recording.as_mut().poll(cx));
             self.recording = None;
@@ -429,7 +434,7 @@ fn end_wait(host: &mut Locked<'_>, since: &mut Option<Time>) -> Duration {
     let Some(since) = since.take() else {
         return Duration::ZERO;
     };
-    let waited = host.now.local - since;
+    let waited = host.now - since;
     host.inner.totals.waited = host.inner.totals.waited.saturating_add(waited);
     host.host.metrics.on_waited(waited);
     waited

@@ -1,31 +1,31 @@
 //! The seam to a store that several workers share.
 //!
-//! While such a store is in reach it admits the calls, and the host's state here is a copy: the last stored state
-//! that this worker saw, with its later steps applied.
+//! While such a store is in reach, every call queues. The store's task plans the queue on a copy of the state, wins the
+//! fleet's leave for those calls, and then admits them here.
 
-use std::{any::Any, fmt, sync::Arc, time::Duration};
+use std::{any::Any, fmt, sync::Arc};
 
-use super::{Flush, Host, Locked, Plan};
-use crate::{
-    error::Failure,
-    pace::{Answer, Bill, Call, Costs, Rules, State, Ticket, Time},
-};
+use super::{Desk, Flush, Host, Locked, Plan};
+use crate::{error::Failure, pace::Time};
 
 /// One host's link to a shared store. Every method is called with the host locked.
 pub(crate) trait Sharing: Any + fmt::Debug + Send {
     fn reach(&self) -> Reach;
 
-    /// Something happened here that the store must hear of.
-    fn record(&mut self, step: Step);
+    /// The host's state or queue changed. `has_work` if calls wait or there is news to tell.
+    fn on_change(&mut self, host: &Arc<Host>, has_work: bool);
 
-    /// The host's state or queue changed.
-    fn on_change(&mut self, host: &Arc<Host>, has_waiters: bool);
+    /// A refusal in this scope holds every scope of its host.
+    fn on_host_hold(&mut self, until: Time);
 
     /// The user reset the host.
     fn on_reset(&mut self);
 
-    /// Resolves once the store has every step so far. `None` if it has them already.
-    fn flush(&mut self) -> Option<Flush>;
+    /// Whether the other workers would leave this one a share of the written limits if it fell silent now.
+    fn has_claim(&self) -> bool;
+
+    /// Resolves once the store has all the news so far. `None` if it has that already.
+    fn flush(&mut self, has_news: bool) -> Option<Flush>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,71 +37,11 @@ pub(crate) enum Reach {
     Lost,
 }
 
-/// Something that happened here and is not stored yet.
-#[derive(Debug)]
-#[allow(clippy::large_enum_variant, reason = "most steps are answers")]
-pub(crate) enum Step {
-    Departure {
-        ticket: Ticket,
-        at: Time,
-    },
-    NoAnswer {
-        ticket: Ticket,
-        has_left: bool,
-    },
-    Answer {
-        call: Call,
-        ticket: Ticket,
-        answer: Answer,
-        at: Time,
-    },
-    Correction {
-        bill: Bill,
-        costs: Costs,
-    },
-    Uninvited {
-        call: Call,
-        took: Duration,
-        answer: Answer,
-        at: Time,
-    },
-}
-
-impl Step {
-    /// Takes the step again, on a newer copy of the state.
-    pub fn replay(&self, state: &mut State, rules: &Rules, now: Time) {
-        match self {
-            Step::Departure { ticket, at } => {
-                state.on_departure(&mut ticket.clone(), rules, now.min(*at));
-            }
-            Step::NoAnswer { ticket, has_left } => {
-                state.on_no_answer(ticket, *has_left, rules, now)
-            }
-            Step::Answer {
-                call,
-                ticket,
-                answer,
-                at,
-            } => {
-                state.on_answer(call, ticket, answer, rules, now.min(*at));
-            }
-            Step::Correction { bill, costs } => state.correct(bill, costs, rules, now),
-            Step::Uninvited {
-                call,
-                took,
-                answer,
-                at,
-            } => {
-                state.on_uninvited_answer(call, *took, answer, rules, now.min(*at));
-            }
-        }
-    }
-}
-
 /// The steps that a shared store takes, and those that tell it of changes.
 impl Locked<'_> {
     pub fn share_through(&mut self, sharing: Box<dyn Sharing>) {
         self.inner.sharing = Some(sharing);
+        self.inner.state.join_fleet();
     }
 
     /// What [`share_through`](Self::share_through) was given, if it is an `S`.
@@ -109,31 +49,33 @@ impl Locked<'_> {
         (self.inner.sharing.as_deref_mut()? as &mut dyn Any).downcast_mut()
     }
 
-    pub(super) fn record(&mut self, step: impl FnOnce() -> Step) {
-        if let Some(sharing) = &mut self.inner.sharing {
-            sharing.record(step());
-        }
-    }
-
     pub(super) fn tell_store(&mut self) {
         let inner = &mut *self.inner;
         let Some(sharing) = &mut inner.sharing else {
             return;
         };
-        match sharing.reach() {
-            Reach::Lost if self.host.policy.require_store => {
-                inner
-                    .queue
-                    .fail_all(Failure::StoreUnavailable, &mut self.wakes.0);
-            }
-            Reach::Lost => inner.state.set_in_flight(inner.totals.in_flight),
-            Reach::Unknown | Reach::Within => sharing.on_change(self.host, inner.queue.len() > 0),
+        sharing.on_change(self.host, inner.queue.len() > 0 || inner.state.has_news());
+        if sharing.reach() == Reach::Lost && self.host.policy.require_store {
+            inner
+                .queue
+                .fail_all(Failure::StoreUnavailable, &mut self.wakes.0);
         }
+    }
+
+    /// Whether an answer that has just come should be stored before its caller has it. A worker with nothing else to do
+    /// may exit then, and the others would wait for a call that they take to be still in flight.
+    pub(super) fn must_be_heard(&self, was_scout: impl FnOnce() -> bool) -> bool {
+        self.inner.sharing.as_ref().is_some_and(|sharing| {
+            let is_first = self.inner.totals.sent == 1;
+            let has_cap = self.host.policy.rules.max_concurrency.is_some();
+            self.load() == (0, 0) && (is_first || has_cap || sharing.has_claim() || was_scout())
+        })
     }
 
     /// Resolves once a shared store has everything so far. `None` if it has already, or there is none.
     pub fn flush(&mut self) -> Option<Flush> {
-        let flush = self.inner.sharing.as_mut()?.flush()?;
+        let has_news = self.inner.state.has_news();
+        let flush = self.inner.sharing.as_mut()?.flush(has_news)?;
         self.tell_store();
         Some(flush)
     }
@@ -149,30 +91,35 @@ impl Locked<'_> {
         (self.inner.totals.in_flight, self.inner.queue.len())
     }
 
-    pub fn set_skew(&mut self, skew: i64) {
-        self.inner.skew = skew;
-        self.now.skew = skew;
+    /// Plans the queue for the moment `at`, on a desk that leaves the host's state as it is.
+    pub fn plan(&self, desk: &mut impl Desk, at: Time) -> Plan {
+        let has_open_bills = self.inner.open_bills > 0;
+        self.inner
+            .queue
+            .plan(desk, &self.host.policy.rules, at, has_open_bills)
     }
 
-    /// Plans the queue on a copy of the state, admitting at most `max_admitted` calls.
-    pub fn plan(&self, state: &mut State, max_admitted: u32) -> Plan {
-        self.inner.queue.plan(
-            state,
+    /// Fails the calls that such a plan fails, and takes them out of it. The plan must have just been made.
+    pub fn carry_out_failures(&mut self, plan: &mut Plan) {
+        self.apply(plan.take_failures());
+    }
+
+    /// Acts on the rest of such a plan. The calls that it admitted are put to the rules again, since news may have come
+    /// meanwhile. Returns how many of them go.
+    pub fn carry_out(&mut self, mut plan: Plan) -> u32 {
+        let inner = &mut *self.inner;
+        inner.queue.admit_again(
+            &mut plan,
+            &mut inner.state,
             &self.host.policy.rules,
             self.now,
-            max_admitted,
-            self.inner.open_bills > 0,
-        )
-    }
-
-    /// Acts on a plan that the store has accepted.
-    pub fn carry_out(&mut self, plan: Plan) {
+        );
+        let admitted = plan.admitted();
         self.inner.next_plan = Time::NEVER;
-        for ticket in self.apply(plan) {
-            self.on_no_answer(&ticket, false);
-        }
+        self.apply(plan);
         self.host
             .metrics
             .on_change(self.inner.queue.len(), &self.inner.state);
+        admitted
     }
 }

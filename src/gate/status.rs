@@ -47,7 +47,7 @@ impl HostStatus {
                 .map(|scope| scope.to_string());
             status
                 .quotas
-                .extend(state.quotas(rules, locked.now.time()).map(|view| {
+                .extend(state.quotas(rules, locked.now).map(|view| {
                     let source = view
                         .written
                         .and_then(|at| host.policy.limits[at].source.clone());
@@ -57,12 +57,12 @@ impl HostStatus {
                         source,
                     }
                 }));
-            status.held_for = status.held_for.max(locked.held_until() - locked.now.local);
-            status.gap = status.gap.max(state.gap(rules, locked.now.time()));
+            status.held_for = status.held_for.max(locked.held_until() - locked.now);
+            status.gap = status.gap.max(state.gap(rules, locked.now));
             status.concurrency_cap = status
                 .concurrency_cap
                 .into_iter()
-                .chain(state.concurrency_cap(rules, locked.now.time()))
+                .chain(state.concurrency_cap(rules, locked.now))
                 .min();
             status.given_up |= state.gave_up(rules);
             status.queued += locked.inner.queue.len();

@@ -100,7 +100,6 @@ fn idle_since(host: &Arc<Host>, now: Time) -> Option<Time> {
         return None;
     }
     let inner = lock(&host.inner);
-    let now = now.shifted(inner.skew);
     (inner.state.matters_until(&host.policy.rules, now) <= now).then_some(inner.last_used)
 }
 

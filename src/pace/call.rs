@@ -172,9 +172,9 @@ impl Ticket {
         self.generation = !self.generation;
     }
 
-    /// Whether the moment of its departure goes into the state.
-    pub fn is_timed(&self) -> bool {
-        self.is_spaced() || !self.written.is_empty()
+    /// Whether it went ahead of others to find out about its route or quota.
+    pub fn is_scout(&self) -> bool {
+        self.barrier.is_some() || self.charges.iter().any(Charge::is_scouts)
     }
 
     /// Whether its departure must be confirmed even if it leaves at once.

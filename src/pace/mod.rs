@@ -2,7 +2,7 @@
 //!
 //! [`State::check`] says when a call may go, [`State::on_send`] gives it a ticket, and the ticket comes back
 //! through [`State::on_answer`] or [`State::on_no_answer`]. Every step depends only on its arguments, so it can
-//! be repeated on a newer copy of the state.
+//! be tried on a copy of the state.
 //!
 //! Facts are kept by `hold`, `written` and the ledgers in `quota`. Everything that the layer only believes is
 //! in `guess`. docs/design.md defines the terms.
@@ -10,6 +10,7 @@
 mod call;
 mod crawl;
 mod discovery;
+mod fleet;
 mod guess;
 mod hold;
 mod log;
@@ -34,6 +35,7 @@ pub use self::rules::{HoldCovers, Pacing};
 use self::{
     call::Mark,
     discovery::{Discovery, Traffic},
+    fleet::Fleet,
     hold::Hold,
     quota::Budget,
     refusal::Refused,
@@ -43,14 +45,15 @@ use self::{
 };
 pub(crate) use self::{
     call::{Answer, AnswerKind, Call, Costs, Form, History, MAX_AMOUNT, Ticket},
-    quota::Standing,
+    fleet::{Intake, Needs, News, Part, QuotaNews, Stated, Take},
+    quota::{Standing, unseen},
     refusal::{Excuse, Refusal},
     route::{Owner, Route},
     rules::{Rules, WrittenLimit},
     time::Time,
     view::QuotaView,
     wait::{Claimed, Denial, Grounds, Reason, Wait},
-    written::Bill,
+    written::{Absent, Bill, Seat, View},
 };
 use crate::headers::Id;
 
@@ -76,6 +79,8 @@ pub(crate) struct State {
     discovery: Discovery,
     budget: Budget,
     written: Written,
+    /// `None` unless other workers share the host.
+    fleet: Option<Box<Fleet>>,
 }
 
 /// The host as one step finds it.
@@ -98,6 +103,7 @@ struct Observation<'a> {
     next_seq: u64,
     /// The host's other calls in flight.
     in_flight: u32,
+    fleet: Option<&'a Fleet>,
 }
 
 impl State {
@@ -117,6 +123,7 @@ impl State {
             discovery: Discovery::default(),
             budget: Budget::default(),
             written: Written::default(),
+            fleet: None,
         }
     }
 
@@ -152,8 +159,7 @@ impl State {
     pub fn check(&self, call: &Call, rules: &Rules, now: Time) -> Result<Wait, Denial> {
         let (mut wait, context) = (Wait::none(now), self.context(rules, now));
         self.hold.check(call, rules, now, &mut wait)?;
-        self.written
-            .check(call, rules, self.share, now, &mut wait)?;
+        self.written.check(call, rules, now, &mut wait)?;
         if !rules.learns {
             return Ok(wait);
         }
@@ -204,10 +210,11 @@ impl State {
         self.written.on_send(call, &mut ticket, rules);
         let traffic = self.traffic(has_budget);
         if rules.learns {
-            self.discovery
-                .on_send(&mut ticket, traffic, self.hold.until(), context);
+            let leave = self.discovery.on_send(traffic, self.hold.until(), context);
+            ticket.is_over_cap = leave.is_over_cap;
+            ticket.gap = ticket.gap.max(leave.gap);
         }
-        self.hold.on_send(&ticket, context);
+        self.hold.on_send(ticket.seq, context);
         self.next_seq += 1;
         self.in_flight += 1;
         self.admitted_before = self.last_admitted;
@@ -253,6 +260,7 @@ impl State {
         if !self.land(ticket) {
             return;
         }
+        self.note(|untold| untold.unsent = untold.unsent.saturating_add((!has_left).into()));
         let was_latest = ticket.seq + 1 == self.next_seq;
         if !has_left {
             self.written.on_refund(ticket, rules);
@@ -262,7 +270,7 @@ impl State {
             }
         }
         if ticket.seq >= self.first_seq {
-            self.hold.on_no_news(ticket);
+            self.hold.on_no_news(ticket.seq);
             self.budget.on_no_answer(ticket, has_left, now);
             if !has_left {
                 self.discovery.on_refund(ticket, was_latest);
@@ -284,6 +292,10 @@ impl State {
             answer,
             rules,
             now,
+        });
+        self.note(|untold| match refused {
+            Some(_) => untold.refused = untold.refused.saturating_add(1),
+            None => untold.accepted = untold.accepted.saturating_add(1),
         });
         let is_ours = self.land(ticket);
         if is_ours {
@@ -314,6 +326,7 @@ impl State {
             context,
             next_seq,
             in_flight,
+            fleet: self.fleet.as_deref(),
         });
         if refused.is_none() {
             self.on_accepted(ticket, answer, rules, now);
@@ -336,7 +349,11 @@ impl State {
     }
 
     fn on_accepted(&mut self, ticket: &Ticket, answer: &Answer, rules: &Rules, now: Time) {
-        if self.hold.on_accepted(ticket) {
+        let is_recovery = self.hold.on_accepted(ticket);
+        self.note(|untold| {
+            untold.has_new_guesses |= is_recovery || ticket.is_over_cap || rules.crawler
+        });
+        if is_recovery {
             self.discovery
                 .on_recovery(ticket, self.hold.until(), self.hold.first_seq(), now);
         }
@@ -377,11 +394,15 @@ impl State {
     pub fn correct(&mut self, bill: &Bill, costs: &Costs, rules: &Rules, now: Time) {
         if bill.generation() == self.generation {
             self.written.correct(bill, costs, rules, now);
+            self.note(|_| ());
         }
     }
 
     pub fn ask_for_gap(&mut self, gap: Duration) {
-        self.asked_gap = gap;
+        if gap != self.asked_gap {
+            self.asked_gap = gap;
+            self.note(|untold| untold.has_asked_gap = true);
+        }
     }
 
     /// Forgets all that was learned. Calls in flight still count as such, and what was spent under written limits
@@ -392,10 +413,19 @@ impl State {
         self.hold = Hold::default();
         self.discovery = Discovery::default();
         self.budget = Budget::default();
+        if self.fleet.is_some() {
+            self.budget.join_fleet();
+        }
     }
 
     /// Until when dropping this state could send a call that it would have kept back.
     pub fn matters_until(&self, rules: &Rules, now: Time) -> Time {
+        self.learned_matters_until(rules)
+            .max(self.written.matters_until(now))
+    }
+
+    /// The same without the spending under written limits.
+    fn learned_matters_until(&self, rules: &Rules) -> Time {
         if rules.crawler && self.hold.gave_up(false) {
             return Time::NEVER;
         }
@@ -403,7 +433,6 @@ impl State {
         self.hold
             .until()
             .max(self.budget.matters_until())
-            .max(self.written.matters_until(now))
             .max(spaced)
     }
 }

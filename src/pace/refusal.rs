@@ -96,7 +96,7 @@ impl State {
         self.hold.on_refusal(ticket, call.history, self.next_seq);
         let length = match blame {
             Blame::Own => {
-                self.hold.on_no_news(ticket);
+                self.hold.on_no_news(ticket.seq);
                 refusal.history.is_to_blame = true;
                 refusal.own_backoff =
                     refused.with_jitter(hold::length(stated, refusal.history.refusals, rules));
@@ -174,7 +174,7 @@ impl State {
                 .discovery
                 .on_new_burst(ticket, in_flight, is_scout, now),
             Blame::SameBurst if !has_other_cause => {
-                self.discovery.on_same_burst(ticket, in_flight, now)
+                self.discovery.on_same_burst(ticket.level, in_flight, now)
             }
             Blame::SameBurst | Blame::Own => {}
         }

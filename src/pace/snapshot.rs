@@ -120,7 +120,7 @@ pub(crate) struct Log {
 }
 
 /// The quotas that the answers on a route, or on a family of routes, state.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Route {
     pub id: Id,
     pub draws: Vec<Draw>,
@@ -217,6 +217,6 @@ pub(crate) struct Trial {
 }
 
 /// Cuts a stored count to what the rules can compute with, since a store may hold anything.
-pub(super) fn count(stored: i64) -> i64 {
+pub(crate) fn count(stored: i64) -> i64 {
     stored.clamp(0, MAX_AMOUNT as i64)
 }

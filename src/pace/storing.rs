@@ -1,13 +1,10 @@
-//! The steps that a store needs: taking a snapshot, going on from one, and going on without the store.
+//! The steps that a store needs: taking a snapshot, and going on from one.
 
 use super::{
-    Rules, State, Time,
+    Rules, State,
+    fleet::{MAX_IN_FLIGHT, MAX_SEQ},
     snapshot::{Facts, Snapshot},
 };
-
-/// Stored counters are cut to this, so that counting on from them cannot overflow.
-const MAX_SEQ: u64 = u64::MAX / 2;
-const MAX_IN_FLIGHT: u32 = u32::MAX / 2;
 
 impl State {
     pub fn snapshot(&self, rules: &Rules) -> Snapshot {
@@ -37,7 +34,6 @@ impl State {
         self.next_seq = facts.next_seq.min(MAX_SEQ);
         self.first_seq = facts.first_seq;
         self.in_flight = facts.in_flight.min(MAX_IN_FLIGHT);
-        self.share = 1;
         self.last_admitted = facts.last_admitted;
         self.admitted_before = facts.admitted_before;
         self.last_departed = facts.last_departed;
@@ -48,40 +44,5 @@ impl State {
         if let Some(guesses) = &snapshot.guesses {
             self.discovery.restore(guesses, facts.last_admitted, rules);
         }
-    }
-
-    /// Corrects the count of calls in flight to what the workers report. The rest will never be answered.
-    pub fn set_in_flight(&mut self, in_flight: u32) {
-        if in_flight == 0 {
-            self.budget.on_abandoned(1.0);
-        } else if in_flight < self.in_flight {
-            self.budget
-                .on_abandoned(1.0 - f64::from(in_flight) / f64::from(self.in_flight));
-        }
-        self.in_flight = in_flight.min(MAX_IN_FLIGHT);
-    }
-
-    /// Turns a copy of the shared state into one worker's part of it, for use while the store is out of reach.
-    pub fn split(&mut self, workers: u32, generation: u32) {
-        self.share = workers.max(1);
-        self.generation = generation;
-        self.written.divide(self.share);
-        self.set_in_flight(0);
-    }
-
-    /// Makes one worker's part stand for the whole, when the store has come back empty.
-    pub fn make_whole(&mut self) {
-        self.share = 1;
-    }
-
-    /// Enters what a worker spent under written limits while it was on its own.
-    pub fn absorb(&mut self, alone: &State, since: Time, now: Time) {
-        self.written.absorb(&alone.written, since, now);
-    }
-
-    /// Keeps what a worker knows and the store may not. `shift` is how far the clock has jumped since.
-    pub fn inherit(&mut self, known: &State, shift: i64, now: Time) {
-        self.hold_until(known.hold.until().shifted(shift), now);
-        self.asked_gap = self.asked_gap.max(known.asked_gap);
     }
 }

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-/// Microseconds from the Unix epoch, by the local clock or the store's. Arithmetic saturates.
+/// Microseconds from the Unix epoch, by the local clock or a store's. Arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Time(i64);
 
@@ -22,7 +22,15 @@ impl Time {
         self.0
     }
 
-    /// The same moment on a clock that is `micros` ahead.
+    /// The same moment on a clock that is `micros` ahead. [`PAST`](Time::PAST) and [`NEVER`](Time::NEVER) stay so.
+    pub(crate) fn on_clock_ahead_by(self, micros: i64) -> Time {
+        match self {
+            Time::PAST | Time::NEVER => self,
+            time => time.shifted(micros),
+        }
+    }
+
+    /// This many microseconds later.
     pub(crate) fn shifted(self, micros: i64) -> Time {
         Time(self.0.saturating_add(micros))
     }

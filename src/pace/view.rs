@@ -60,19 +60,6 @@ impl State {
         self.budget.calls_in_credit()
     }
 
-    /// How many more calls the quotas, the written limits and the cap have room for, if any of them is known.
-    pub fn room(&self, rules: &Rules, now: Time) -> Option<i64> {
-        let counted = rules
-            .limits
-            .iter()
-            .filter(|limit| limit.unit == Unit::REQUESTS);
-        let written = counted.map(|limit| amount(limit.count) - self.written.used(limit, now));
-        let free = self
-            .concurrency_cap(rules, now)
-            .map(|cap| i64::from(cap) - i64::from(self.in_flight));
-        written.chain(free).chain(self.calls_in_credit()).min()
-    }
-
     pub fn gave_up(&self, rules: &Rules) -> bool {
         self.hold.gave_up(rules.patient)
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::{Time, guess::Trial};
+use super::{Part, Time, guess::Trial};
 use crate::headers::{Id, Unit};
 
 /// What a call waits for.
@@ -65,6 +65,12 @@ impl Claimed {
                 *known = grounds.max(*known);
             }
         }
+    }
+
+    /// The keys of the parts that some call lacks.
+    pub fn keys(&self) -> impl Iterator<Item = Id> {
+        let host = self.host.map(|_| Part::Host.key());
+        self.parts.keys().copied().chain(host)
     }
 
     /// The best grounds on which a call ahead lacks something that this one draws on.

@@ -35,7 +35,7 @@ pin_project! {
         Waiting { request: R },
         // `spare` is a copy of the request for the next attempt.
         InFlight { #[pin] response: F, spare: Option<R> },
-        // The call ends in a refusal, which a shared store must hear of before the caller does.
+        // A shared store must hear of the answer before the caller does, who may exit at once.
         Recording { response: T },
         Finished,
     }
@@ -124,7 +124,7 @@ where
                         attempts.on_response(this.layer, &mut response, spare.as_ref());
                     let next = match spare.take_if(|_| goes_again) {
                         Some(request) => Stage::Waiting { request },
-                        None if attempts.passage().own_mut().poll_recorded(cx).is_ready() => {
+                        None if attempts.passage().poll_recorded(cx).is_ready() => {
                             return Poll::Ready(Ok(response));
                         }
                         None => Stage::Recording { response },
@@ -132,7 +132,7 @@ where
                     this.stage.set(next);
                 }
                 StageRef::Recording { .. } => {
-                    ready!(attempts.passage().own_mut().poll_recorded(cx));
+                    ready!(attempts.passage().poll_recorded(cx));
                     if let StageOwned::Recording { response } = this.stage.as_mut().take() {
                         return Poll::Ready(Ok(response));
                     }

@@ -1,6 +1,7 @@
-//! Dead workers, and Redis in trouble.
+//! Dead workers, and a real Redis in trouble. The simulation in `src/store/redis/simulation` has many more such stories.
 
 use std::{
+    cell::Cell,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -19,15 +20,170 @@ use tower::Layer;
 use tower_pace::{Error, Policy, RateLimitLayer, RedisStore};
 
 use crate::{
-    server::{Redis, wait_until},
-    sharing::{Peer, calls_allowed, is_held, peer, refusing_once},
+    peers::{
+        Arrivals, Peer, calls_allowed, is_held, peer, peer_of, refusing_once, rejoined, spend_all,
+        until,
+    },
+    server::Redis,
     support::{self, Body, Limit, get, succeeds},
     worker::Worker,
 };
 
-async fn rejoined(peer: &Peer) {
-    while peer.pacer().flush().await.is_err() {
-        sleep(Duration::from_millis(50)).await;
+const MINUTE: Duration = Duration::from_secs(60);
+
+/// Workers that have each made two calls, one after another, so that all know of all.
+async fn at_work(workers: usize, url: &str, new: impl Fn() -> Peer) -> Vec<Peer> {
+    let peers: Vec<_> = (0..workers).map(|_| new()).collect();
+    for peer in peers.iter().chain(&peers) {
+        assert_eq!(calls_allowed(peer, url, 1).await, 1);
+    }
+    peers
+}
+
+pub async fn a_redis_that_will_not_write_leaves_the_limit_kept() {
+    let faults = [
+        ("CONFIG SET maxmemory 1", "maxmemory"),
+        ("CONFIG SET min-replicas-to-write 1", "replicas"),
+        ("REPLICAOF 127.0.0.1 {other}", "replica"),
+    ];
+    let cases = faults.map(async |(fault, cause)| {
+        let ([redis, other], (url, arrivals)) =
+            ([(); 2].map(|()| Redis::start(&[])), Arrivals::serve().await);
+        let peers = at_work(3, &url, || peer(&redis, Policy::new().limit(30, MINUTE))).await;
+        redis.ask::<()>(&fault.replace("{other}", &other.port.to_string()));
+        join_all(
+            peers
+                .iter()
+                .map(|peer| spend_all(peer, &url, Duration::from_secs(3))),
+        )
+        .await;
+        println!("{fault}: {} calls under 30 a minute", arrivals.count());
+        assert!((7..=33).contains(&arrivals.count()));
+        let error = peers[0].pacer().flush().await.unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    });
+    join_all(cases).await;
+}
+
+pub async fn a_stall_leaves_the_limit_kept_and_spent() {
+    let (redis, (url, arrivals)) = (Redis::start(&[]), Arrivals::serve().await);
+    let peers = at_work(10, &url, || peer(&redis, Policy::new().limit(200, MINUTE))).await;
+    redis.ask::<()>("CLIENT PAUSE 2000 ALL");
+    join_all(
+        peers
+            .iter()
+            .map(|peer| spend_all(peer, &url, Duration::from_secs(15))),
+    )
+    .await;
+    println!(
+        "a stall of 2 s: {} calls under 200 a minute",
+        arrivals.count()
+    );
+    assert!((180..=220).contains(&arrivals.count()));
+}
+
+pub async fn sentinel_promotes_a_replica_and_the_fleet_follows() {
+    let (mut primary, (url, arrivals)) = (Redis::start(&[]), Arrivals::serve().await);
+    let (replica, span) = (primary.replica(), Duration::from_secs(2));
+    let (sentinel, nowhere) = (
+        primary.sentinel(),
+        format!("redis://127.0.0.1:{}", crate::server::free_port()),
+    );
+    let knows_replica = || {
+        sentinel
+            .ask::<Vec<Vec<String>>>("SENTINEL REPLICAS main")
+            .concat()
+            .contains(&"ok".into())
+    };
+    until("Sentinel knows the replica", async || knows_replica()).await;
+    let store = || RedisStore::lazy_sentinel([&nowhere, &sentinel.url()], "main").unwrap();
+    let peers = at_work(10, &url, || peer_of(store(), Policy::new().limit(40, span))).await;
+
+    let is_over = Cell::new(false);
+    let callers = peers.iter().map(async |peer| {
+        while !is_over.get() {
+            assert!(succeeds(peer.send(get(&url))).await);
+        }
+    });
+    let story = async {
+        until("the fleet is under way", async || arrivals.count() >= 100).await;
+        primary.kill();
+        until("the replica is promoted", async || {
+            replica
+                .ask::<String>("INFO replication")
+                .contains("role:master")
+        })
+        .await;
+        let (before, commands) = (arrivals.count(), replica.commands());
+        until("three more spans are spent", async || {
+            arrivals.count() >= before + 120
+        })
+        .await;
+        join_all(peers.iter().map(rejoined)).await;
+        assert!(replica.commands() > commands + 40);
+        is_over.set(true);
+    };
+    tokio::join!(join_all(callers), story);
+    println!(
+        "a failover: at most {} calls in a span under 40",
+        arrivals.most_in_any(span)
+    );
+    assert!(arrivals.most_in_any(span) <= 44);
+}
+
+/// The first worker has not looked since the second spent the rest.
+pub async fn an_emptied_redis_leaves_the_limit_kept() {
+    let cases = [false, true].map(async |restarts| {
+        let (mut redis, (url, arrivals)) = (Redis::start(&[]), Arrivals::serve().await);
+        let peers = [(); 2].map(|()| peer(&redis, Policy::new().limit(20, MINUTE)));
+        for peer in &peers {
+            assert_eq!(calls_allowed(peer, &url, 10).await, 10);
+        }
+        if restarts {
+            redis.restart()
+        } else {
+            redis.ask::<()>("FLUSHALL")
+        }
+        join_all(
+            peers
+                .iter()
+                .map(|peer| spend_all(peer, &url, Duration::from_secs(5))),
+        )
+        .await;
+        println!("emptied: {} calls under 20 a minute", arrivals.count());
+        assert!(arrivals.count() <= 22);
+        // They have stored it all again.
+        assert_eq!(
+            calls_allowed(&peer(&redis, Policy::new().limit(20, MINUTE)), &url, 1).await,
+            0
+        );
+    });
+    join_all(cases).await;
+}
+
+pub async fn a_closed_connection_is_made_again_before_a_call_goes() {
+    for requires_store in [false, true] {
+        let (redis, (held, times), (other, _)) = (
+            Redis::start(&[]),
+            refusing_once(3_600).await,
+            Arrivals::serve().await,
+        );
+        let idle = peer(&redis, Policy::new().require_store(requires_store));
+        assert_eq!(calls_allowed(&idle, &other, 1).await, 1);
+        assert_eq!(redis.ask::<u32>("CLIENT KILL TYPE normal"), 1);
+        assert_eq!(
+            peer(&redis, Policy::new())
+                .send(get(&held))
+                .await
+                .unwrap()
+                .status(),
+            429
+        );
+        assert_eq!(
+            join_all((0..20).map(|_| is_held(&idle, get(&held)))).await,
+            [true; 20]
+        );
+        assert_eq!(times.lock().unwrap().len(), 1);
     }
 }
 
@@ -44,9 +200,10 @@ pub async fn a_killed_workers_calls_expire() {
     });
     let url = url.await;
     let mut doomed = Worker::start(&redis.url(), &format!("{url}/hang"), 2, 2);
-    while hanging.load(Ordering::SeqCst) < 2 {
-        sleep(Duration::from_millis(20)).await;
-    }
+    until("both calls hang", async || {
+        hanging.load(Ordering::SeqCst) == 2
+    })
+    .await;
     doomed.0.kill().await.unwrap();
 
     let tally = Worker::start(&redis.url(), &url, 10, 2).finish().await;
@@ -59,51 +216,57 @@ pub async fn a_killed_workers_calls_expire() {
 
 pub async fn redis_is_killed_stalled_and_restarted_mid_job() {
     let (mut redis, limit) = (Redis::start(&[]), Limit::new(20, Duration::from_secs(2)));
-    let url = limit.serve().await;
+    let calls = Arc::new(AtomicUsize::new(0));
+    let (counter, count) = (limit.clone(), calls.clone());
+    let url = support::serve(move |_| {
+        count.fetch_add(1, Ordering::SeqCst);
+        std::future::ready(counter.count().body(Body::default()).unwrap())
+    });
+    let url = url.await;
     let workers: Vec<_> = (0..5)
         .map(|_| Worker::start(&redis.url(), &url, 40, 100))
         .collect();
-    sleep(Duration::from_secs(3)).await;
+    let reached = async |count| {
+        until("the job goes on", async || {
+            calls.load(Ordering::SeqCst) >= count
+        })
+        .await
+    };
+    reached(30).await;
     redis.kill();
-    sleep(Duration::from_secs(4)).await;
+    reached(60).await;
     redis.restart();
-    sleep(Duration::from_secs(3)).await;
+    reached(90).await;
     redis.ask::<()>("CLIENT PAUSE 3000 ALL");
-    sleep(Duration::from_secs(4)).await;
+    reached(130).await;
     redis.restart();
 
     let tallies = join_all(workers.into_iter().map(Worker::finish)).await;
     println!(
-        "Redis killed, stalled and restarted: {} of 200 refused\n{tallies:?}",
+        "Redis killed, stalled and restarted: {} of 200 refused",
         limit.refused()
     );
-    assert!(tallies.iter().all(|tally| tally.lost == 0) && limit.refused() <= 20);
+    assert!(tallies.iter().all(|tally| tally.lost == 0) && limit.refused() <= 6);
     assert_eq!(redis.ask::<u32>("DBSIZE"), 1, "sharing resumed");
 }
 
-pub async fn a_worker_alone_keeps_its_holds_and_its_share() {
-    let (mut redis, (held, _), url) = (
-        Redis::start(&[]),
-        refusing_once(3_600).await,
-        refusing_once(0).await.0,
-    );
-    support::client().request(get(&url)).await.unwrap();
-    let peers = [(); 4].map(|()| peer(&redis, Policy::new().limit(44, Duration::from_secs(600))));
-    for peer in &peers {
-        assert_eq!(calls_allowed(peer, &url, 1).await, 1);
-    }
-    assert_eq!(peers[3].send(get(&held)).await.unwrap().status(), 429);
-
+pub async fn a_worker_alone_keeps_its_hold_and_stores_it_again() {
+    let (mut redis, (held, _)) = (Redis::start(&[]), refusing_once(3_600).await);
+    let refused = peer(&redis, Policy::new());
+    assert_eq!(refused.send(get(&held)).await.unwrap().status(), 429);
     redis.kill();
-    assert!(is_held(&peers[3], get(&held)).await);
-    assert_eq!(calls_allowed(&peers[3], &url, 20).await, 10);
+    until("it finds Redis gone", async || {
+        assert!(is_held(&refused, get(&held)).await);
+        refused.pacer().flush().await.is_err()
+    })
+    .await;
 
-    // The hold goes back into the empty Redis, where a new worker finds it.
     redis.restart();
-    sleep(Duration::from_millis(200)).await;
-    assert!(is_held(&peers[3], get(&held)).await);
-    rejoined(&peers[3]).await;
-    sleep(Duration::from_millis(200)).await;
+    let key = format!("tower-pace:{{{}}}", held.trim_start_matches("http://"));
+    until("the hold is stored", async || {
+        redis.ask::<bool>(&format!("HEXISTS {key} hold"))
+    })
+    .await;
     assert!(is_held(&peer(&redis, Policy::new()), get(&held)).await);
 }
 
@@ -135,49 +298,6 @@ pub async fn a_lazy_store_starts_without_redis_and_joins_later() {
     assert_eq!(redis.ask::<u32>("DBSIZE"), 1);
 }
 
-pub async fn a_failover_is_followed() {
-    let ([old, new], url) = (
-        [(); 2].map(|()| Redis::start(&["--repl-diskless-sync-delay", "0"])),
-        Limit::new(1_000, Duration::from_secs(60)).serve().await,
-    );
-    let worker = peer(&old, Policy::new());
-    assert_eq!(calls_allowed(&worker, &url, 3).await, 3);
-
-    // The address leads to a read-only replica for a while, as it does until a name moves to the new primary.
-    old.ask::<()>(&format!("REPLICAOF 127.0.0.1 {}", new.port));
-    wait_until("the replica is in step", || old.ask::<u32>("DBSIZE") == 0);
-    assert_eq!(calls_allowed(&worker, &url, 3).await, 3);
-    old.ask::<()>("REPLICAOF NO ONE");
-    rejoined(&worker).await;
-    assert_eq!(calls_allowed(&worker, &url, 3).await, 3);
-    assert_eq!(old.ask::<u32>("DBSIZE"), 1);
-}
-
-pub async fn a_newer_format_is_left_alone() {
-    let (redis, url) = (
-        Redis::start(&[]),
-        Limit::new(1_000, Duration::from_secs(60)).serve().await,
-    );
-    let key = format!("tower-pace:{{{}}}", url.trim_start_matches("http://"));
-    for fields in [
-        "format 3 state unknown",
-        "format 1 facts_format 3 facts unknown",
-    ] {
-        redis.ask::<()>(&format!("DEL {key}"));
-        redis.ask::<()>(&format!("HSET {key} {fields}"));
-        let worker = peer(&redis, Policy::new());
-        assert_eq!(calls_allowed(&worker, &url, 3).await, 3);
-        worker.pacer().reset(&url);
-        assert!(worker.pacer().flush().await.is_err());
-        assert_eq!(
-            redis
-                .ask::<Vec<String>>(&format!("HGETALL {key}"))
-                .join(" "),
-            fields
-        );
-    }
-}
-
 /// Sends every command twice and gives the second reply, as a client does that repeats one after a timeout.
 #[derive(Clone)]
 struct Repeating(MultiplexedConnection);
@@ -204,7 +324,7 @@ impl ConnectionLike for Repeating {
     }
 }
 
-pub async fn a_repeated_swap_counts_once() {
+pub async fn a_repeated_command_counts_once() {
     let (redis, url) = (
         Redis::start(&[]),
         Limit::new(1_000, Duration::from_secs(60)).serve().await,

@@ -2,11 +2,14 @@
 //!
 //! `cargo test --features redis --test redis`
 
+mod connecting;
 mod faults;
+mod peers;
 mod server;
 mod sharing;
 #[path = "../../examples/support/mod.rs"]
 mod support;
+mod upgrade;
 mod worker;
 
 use libtest_mimic::{Arguments, Trial};
@@ -33,26 +36,44 @@ fn main() {
     worker::work_if_asked();
     let mut trials = trials![
         sharing::workers_share_a_budget_on_a_cluster,
-        sharing::one_refusal_holds_every_worker_without_polling,
+        sharing::one_refusal_holds_every_worker,
         sharing::written_limits_and_the_concurrency_cap_are_shared,
         sharing::a_reset_leaves_written_spending_spent,
         sharing::the_bulk_reserve_is_shared,
         sharing::scopes_share_a_hold_and_a_reset_and_keys_keep_no_secret,
-        sharing::a_password_or_the_users_own_connection,
-        sharing::format_1_opens_whole,
+        sharing::thousands_of_hosts_at_once_keep_their_limits,
+        sharing::the_next_worker_need_not_wait_for_one_that_exits_without_a_flush,
+        sharing::a_worker_that_waits_for_another_has_its_entries_pushed,
+        sharing::a_refusal_that_holds_one_scope_leaves_the_others_free,
+        connecting::a_password_or_the_users_own_connection,
+        connecting::the_documented_acl_is_enough_with_a_database,
+        connecting::the_documented_acl_is_enough_while_a_slot_moves,
+        connecting::the_acl_of_release_0_1_still_shares_a_limit,
+        connecting::a_denied_command_is_named_as_the_cause,
+        connecting::a_sentinel_is_followed_and_a_replica_is_refused,
+        faults::a_redis_that_will_not_write_leaves_the_limit_kept,
+        faults::a_stall_leaves_the_limit_kept_and_spent,
+        faults::sentinel_promotes_a_replica_and_the_fleet_follows,
+        faults::an_emptied_redis_leaves_the_limit_kept,
+        faults::a_closed_connection_is_made_again_before_a_call_goes,
         faults::a_killed_workers_calls_expire,
         faults::redis_is_killed_stalled_and_restarted_mid_job,
-        faults::a_worker_alone_keeps_its_holds_and_its_share,
+        faults::a_worker_alone_keeps_its_hold_and_stores_it_again,
         faults::a_lazy_store_starts_without_redis_and_joins_later,
-        faults::a_failover_is_followed,
-        faults::a_repeated_swap_counts_once,
-        faults::a_newer_format_is_left_alone,
+        faults::a_repeated_command_counts_once,
+        upgrade::format_1_opens_whole,
+        upgrade::a_newer_format_is_left_alone,
     ];
     #[cfg(feature = "redis-tls")]
-    trials.extend(trials![sharing::a_worker_connects_over_tls]);
-    // It needs the servers that tests/servers/run starts.
+    trials.extend(trials![connecting::a_worker_connects_over_tls]);
+    // These need what tests/servers/run and tests/release-0.1/run provide.
+    let ignored = trials![
+        sharing::ten_workers_against_express,
+        upgrade::a_worker_of_release_0_1_hands_over_its_budget_and_spending,
+        upgrade::workers_of_release_0_1_and_new_ones_obey_each_others_holds_and_resets,
+    ];
     trials.extend(
-        trials![sharing::ten_workers_against_express]
+        ignored
             .into_iter()
             .map(|trial| trial.with_ignored_flag(true)),
     );

@@ -56,6 +56,26 @@ impl Redis {
         redis
     }
 
+    /// A replica that has caught up with this server.
+    pub fn replica(&self) -> Redis {
+        self.ask::<()>("CONFIG SET repl-diskless-sync-delay 0");
+        let replica = Redis::start(&["--replicaof", "127.0.0.1", &self.port.to_string()]);
+        wait_until("the replica is in step", || {
+            replica
+                .ask::<String>("INFO replication")
+                .contains("master_link_status:up")
+        });
+        replica
+    }
+
+    /// A Sentinel that watches this server as `main`, and promotes a replica half a second after it fails.
+    pub fn sentinel(&self) -> Redis {
+        let sentinel = Redis::start(&["--sentinel"]);
+        sentinel.ask::<()>(&format!("SENTINEL MONITOR main 127.0.0.1 {} 1", self.port));
+        sentinel.ask::<()>("SENTINEL SET main down-after-milliseconds 500 failover-timeout 2000");
+        sentinel
+    }
+
     /// Three nodes, each with a third of the slots.
     pub fn cluster() -> [Redis; 3] {
         let nodes = [(); 3].map(|()| Redis::start(&["--cluster-enabled", "yes"]));
@@ -77,16 +97,19 @@ impl Redis {
         self.kill();
         let mut command =
             Command::new(std::env::var("REDIS_SERVER").unwrap_or("redis-server".into()));
-        command
-            .args([
-                "--bind",
-                "127.0.0.1",
-                "--save",
-                "",
-                "--port",
-                &self.port.to_string(),
-            ])
-            .args(&self.arguments);
+        // A Sentinel must have a file to write its state to.
+        let settings = self.folder.path().join("redis.conf");
+        let is_sentinel = self
+            .arguments
+            .iter()
+            .any(|argument| argument == "--sentinel");
+        let unsaved = if is_sentinel { "" } else { "save \"\"" };
+        std::fs::write(
+            &settings,
+            format!("bind 127.0.0.1\nport {}\n{unsaved}\n", self.port),
+        )
+        .unwrap();
+        command.arg(settings).args(&self.arguments);
         let started = command
             .current_dir(&self.folder)
             .stdout(Stdio::null())
@@ -118,12 +141,12 @@ impl Redis {
             .unwrap()
     }
 
-    /// How many scripts it has run, which is how many round trips workers have made.
-    pub fn swaps(&self) -> u64 {
+    /// How many commands workers have sent it, apart from those for connecting.
+    pub fn commands(&self) -> u64 {
         let stats = self.ask::<String>("INFO commandstats");
         let counts = stats
             .lines()
-            .filter(|line| line.starts_with("cmdstat_eval"));
+            .filter(|line| line.starts_with("cmdstat_eval") || line.contains("subscribe"));
         counts
             .filter_map(|line| line.split(['=', ',']).nth(1)?.parse::<u64>().ok())
             .sum()

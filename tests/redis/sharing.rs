@@ -10,71 +10,16 @@ use std::{
 
 use futures_util::future::join_all;
 use http::{Request, Response};
-use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use tokio::time::sleep;
-use tower::Layer;
-use tower_pace::{
-    Error, HoldCovers, MaxWait, Policy, Priority, RateLimit, RateLimitLayer, RedisStore,
-};
+use tower::{Layer, service_fn};
+use tower_pace::{HoldCovers, Policy, Priority, RateLimitLayer, RedisStore};
 
 use crate::{
+    peers::{calls_allowed, goes_within, is_held, peer, refusing_once, until},
     server::Redis,
     support::{self, Body, Limit, get, succeeds},
     worker::Worker,
 };
-
-pub type Peer = RateLimit<Client<HttpConnector, Body>>;
-
-/// A worker inside this process, with a connection of its own.
-pub fn peer(redis: &Redis, policy: Policy) -> Peer {
-    RateLimitLayer::builder()
-        .policy(policy)
-        .store(RedisStore::lazy(redis.url()).unwrap())
-        .build()
-        .layer(support::client())
-}
-
-/// Refuses the first request for this many seconds. Returns its URL and when each request came.
-pub async fn refusing_once(seconds: u32) -> (String, Arc<Mutex<Vec<Instant>>>) {
-    let times = Arc::new(Mutex::new(Vec::new()));
-    let seen = times.clone();
-    let url = support::serve(move |_| {
-        let mut seen = seen.lock().unwrap();
-        seen.push(Instant::now());
-        let response = if seen.len() == 1 {
-            Response::builder().status(429)
-        } else {
-            Response::builder()
-        };
-        std::future::ready(
-            response
-                .header("retry-after", seconds)
-                .body(Body::default())
-                .unwrap(),
-        )
-    });
-    (url.await, times)
-}
-
-pub async fn is_held(peer: &Peer, request: Request<Body>) -> bool {
-    peer.send(request)
-        .await
-        .is_err_and(|error| error.downcast_ref::<Error>().unwrap().is_held())
-}
-
-/// How many of these calls go without waiting for the budget.
-pub async fn calls_allowed(peer: &Peer, url: &str, calls: usize) -> usize {
-    let mut allowed = 0;
-    for _ in 0..calls {
-        let mut request = get(url);
-        request
-            .extensions_mut()
-            .insert(MaxWait::new(Duration::from_secs(2)));
-        allowed += usize::from(succeeds(peer.send(request)).await);
-    }
-    let _redis_may_be_down = peer.pacer().flush().await;
-    allowed
-}
 
 pub async fn ten_workers_against_express() {
     let (redis, express) = (
@@ -90,7 +35,7 @@ pub async fn ten_workers_against_express() {
     println!(
         "ten workers, 200 calls: {:.1} s, {} round trips\n{tallies:?}",
         start.elapsed().as_secs_f64(),
-        redis.swaps()
+        redis.commands()
     );
     assert!(
         tallies
@@ -124,7 +69,7 @@ pub async fn workers_share_a_budget_on_a_cluster() {
     );
 }
 
-pub async fn one_refusal_holds_every_worker_without_polling() {
+pub async fn one_refusal_holds_every_worker() {
     let (redis, (url, times)) = (Redis::start(&[]), refusing_once(5).await);
     // It returns once Redis has the hold, and then the worker is gone.
     assert_eq!(
@@ -138,11 +83,6 @@ pub async fn one_refusal_holds_every_worker_without_polling() {
     let late_starters: Vec<_> = (0..3)
         .map(|_| Worker::start(&redis.url(), &url, 5, 100))
         .collect();
-    sleep(Duration::from_secs(2)).await;
-    let swaps = redis.swaps();
-    sleep(Duration::from_secs(2)).await;
-    assert_eq!(redis.swaps(), swaps);
-
     assert!(
         join_all(late_starters.into_iter().map(Worker::finish))
             .await
@@ -274,125 +214,115 @@ pub async fn scopes_share_a_hold_and_a_reset_and_keys_keep_no_secret() {
 
         resetting.pacer().reset(&url);
         resetting.pacer().flush().await.unwrap();
-        sleep(Duration::from_millis(150)).await;
-        assert!(
-            succeeds(refused.send(signed("secret-a"))).await
-                && succeeds(other.send(signed("secret-a"))).await
-        );
+        for peer in [&refused, &other] {
+            until("the hold is over", async || {
+                succeeds(peer.send(signed("secret-a"))).await
+            })
+            .await;
+        }
     }
 }
 
-pub async fn a_password_or_the_users_own_connection() {
-    let (redis, (url, _)) = (
-        Redis::start(&["--requirepass", "secret"]),
-        refusing_once(3_600).await,
-    );
-    let with_password = |password: &str| redis.url().replace("//", &format!("//:{password}@"));
-    for bad in [
-        redis.url(),
-        with_password("wrong-secret"),
-        "http://:secret@x".into(),
-    ] {
-        assert!(
-            !RedisStore::connect(bad)
-                .await
-                .unwrap_err()
-                .to_string()
-                .contains("secret")
-        );
-    }
-    let own = redis::Client::open(with_password("secret"))
-        .unwrap()
-        .get_multiplexed_async_connection()
-        .await
-        .unwrap();
-    let [by_url, by_connection, apart] = [
-        RedisStore::connect(with_password("secret")).await.unwrap(),
-        RedisStore::from_connection(own.clone()),
-        RedisStore::from_connection(own).prefix("other"),
-    ]
-    .map(|store| {
-        RateLimitLayer::builder()
-            .store(store)
-            .build()
-            .layer(support::client())
+/// Two workers each want two calls to each host, which allows two in all.
+pub async fn thousands_of_hosts_at_once_keep_their_limits() {
+    let (redis, sent) = (Redis::start(&[]), Arc::new(AtomicUsize::new(0)));
+    let count = sent.clone();
+    let server = service_fn(move |_: Request<()>| {
+        count.fetch_add(1, Ordering::Relaxed);
+        std::future::ready(Response::builder().body(()))
     });
-    assert_eq!(by_url.send(get(&url)).await.unwrap().status(), 429);
-    assert!(is_held(&by_connection, get(&url)).await && !is_held(&apart, get(&url)).await);
-}
-
-#[cfg(feature = "redis-tls")]
-pub async fn a_worker_connects_over_tls() {
-    let (folder, port) = (
-        tempfile::tempdir().unwrap(),
-        crate::server::free_port().to_string(),
-    );
-    let [certificate, key] =
-        ["cert.pem", "key.pem"].map(|name| folder.path().join(name).display().to_string());
-    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    std::fs::write(&certificate, made.cert.pem())
-        .and(std::fs::write(&key, made.signing_key.serialize_pem()))
-        .unwrap();
-    let redis = Redis::start(&[
-        "--tls-port",
-        &port,
-        "--tls-cert-file",
-        &certificate,
-        "--tls-key-file",
-        &key,
-        "--tls-auth-clients",
-        "no",
-    ]);
-
-    let url = Limit::new(100, Duration::from_secs(60)).serve().await;
-    let mut command = Worker::command(&format!("rediss://127.0.0.1:{port}"), &url, 3, 100);
-    assert_eq!(
-        Worker(command.env("SSL_CERT_FILE", certificate).spawn().unwrap())
-            .finish()
-            .await
-            .lost,
-        0
-    );
-    assert_eq!(redis.ask::<u32>("DBSIZE"), 1);
-}
-
-/// Every later release must read these bytes whole: a quota of 100 with 7 left, beside a written limit.
-pub async fn format_1_opens_whole() {
-    let redis = Redis::start(&[]);
-    let mut connection = redis::Client::open(redis.url())
-        .unwrap()
-        .get_connection()
-        .unwrap();
-    let mut store = redis::cmd("HSET");
-    store
-        .arg(&[
-            "tower-pace:{a.test}",
-            "format",
-            "1",
-            "version",
-            "1",
-            "state",
-        ])
-        .arg(&include_bytes!("../formats/redis-1.bin")[..]);
-    store.exec(&mut connection).unwrap();
-
-    let server = tower::service_fn(async |_: Request<Body>| Err::<Response<()>, _>("no answer"));
     let policy = Policy::new()
-        .limit(10, Duration::from_secs(60))
-        .pacing(tower_pace::Pacing::Burst);
-    let layer = RateLimitLayer::builder()
-        .policy(policy)
-        .store(RedisStore::lazy(redis.url()).unwrap())
-        .build();
-    layer
-        .layer(server)
-        .send(get("http://a.test/"))
-        .await
-        .unwrap_err();
-    let status = layer.status("a.test").unwrap();
-    let quota = &status.quotas()[0];
-    assert_eq!(
-        (quota.limit(), quota.remaining(), quota.credit()),
-        (Some(100), Some(7), 6)
+        .limit(2, Duration::from_secs(3_600))
+        .max_wait(Duration::from_secs(100));
+    let workers = [(); 2].map(|()| {
+        let builder = RateLimitLayer::builder().policy(policy.clone());
+        builder
+            .store(RedisStore::lazy(redis.url()).unwrap())
+            .build()
+            .layer(server.clone())
+    });
+    let calls = (0..20_000).map(|call| {
+        let (worker, url) = (
+            workers[call % 2].clone(),
+            format!("http://{}.test/", call / 4),
+        );
+        tokio::spawn(async move {
+            worker
+                .send(Request::get(url).body(()).unwrap())
+                .await
+                .is_ok()
+        })
+    });
+    join_all(calls).await;
+    assert_eq!(sent.load(Ordering::Relaxed), 10_000);
+}
+
+pub async fn the_next_worker_need_not_wait_for_one_that_exits_without_a_flush() {
+    let (redis, url) = (
+        Redis::start(&[]),
+        Limit::new(100, Duration::from_secs(60)).serve().await,
     );
+    for _ in 0..3 {
+        assert_eq!(
+            Worker::start(&redis.url(), &url, 1, 1).finish().await.lost,
+            0
+        );
+    }
+    // A call that is taken to be in flight would keep this one waiting for a lease of 10 s.
+    assert!(
+        goes_within(
+            &peer(&redis, Policy::new().max_concurrency(1)),
+            &url,
+            Duration::from_secs(1)
+        )
+        .await
+    );
+}
+
+pub async fn a_worker_that_waits_for_another_has_its_entries_pushed() {
+    let (redis, release) = (Redis::start(&[]), Arc::new(tokio::sync::Semaphore::new(0)));
+    let permits = release.clone();
+    let url = support::serve(move |_| {
+        let permits = permits.clone();
+        async move {
+            permits.acquire().await.unwrap().forget();
+            Response::new(Body::default())
+        }
+    });
+    let url = url.await;
+    let peers = [(); 2].map(|()| peer(&redis, Policy::new().max_concurrency(1)));
+    let channels = || redis.ask::<Vec<String>>("PUBSUB CHANNELS").len();
+    let published = || {
+        redis
+            .ask::<String>("INFO commandstats")
+            .contains("cmdstat_publish")
+    };
+    let (answers, ()) = tokio::join!(
+        join_all(peers.iter().map(|peer| succeeds(peer.send(get(&url))))),
+        async {
+            until("one waits and listens", async || {
+                channels() == 1 && published()
+            })
+            .await;
+            release.add_permits(2);
+        }
+    );
+    assert_eq!(answers, [true; 2]);
+    until("the subscription has ended", async || channels() == 0).await;
+}
+
+pub async fn a_refusal_that_holds_one_scope_leaves_the_others_free() {
+    let (redis, (url, _)) = (Redis::start(&[]), refusing_once(3_600).await);
+    let signed = |token: &str| {
+        Request::get(&url)
+            .header("x-api-key", token)
+            .body(Body::default())
+            .unwrap()
+    };
+    let policy = Policy::new()
+        .scope_by_credential()
+        .hold_covers_by(|_| Some(HoldCovers::Scope));
+    let [refused, other] = [(); 2].map(|()| peer(&redis, policy.clone()));
+    assert_eq!(refused.send(signed("a")).await.unwrap().status(), 429);
+    assert!(is_held(&other, signed("a")).await && succeeds(other.send(signed("b"))).await);
 }

@@ -56,7 +56,7 @@ impl Worker {
     }
 }
 
-/// Does the job and exits, if this process is a worker.
+/// Does the job and exits without a flush, if this process is a worker.
 pub fn work_if_asked() {
     let Ok(job) = std::env::var(VARIABLE) else {
         return;
@@ -86,7 +86,6 @@ pub fn work_if_asked() {
             first.get().unwrap().as_millis(),
             time.as_millis()
         );
-        let _redis_may_be_down = layer.flush().await;
     });
     std::process::exit(0);
 }

@@ -16,7 +16,7 @@ use std::{
 use slab::Slab;
 use smallvec::SmallVec;
 
-pub(crate) use self::plan::Plan;
+pub(crate) use self::plan::{Desk, Plan};
 use super::lapse::{Holders, Watch};
 use crate::{
     error::Failure,
@@ -84,7 +84,7 @@ struct Lane {
     blocked: Option<Blocked>,
 }
 
-/// Why a lane does not move. Times are local.
+/// Why a lane does not move.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Blocked {
     pub reason: Reason,
@@ -262,18 +262,13 @@ impl Queue {
         }
     }
 
-    /// Hands out a plan's decisions. Returns the tickets of calls that were dropped since it was made.
-    pub fn apply(&mut self, plan: Plan, holders: &mut Holders, wakers: &mut Wakers) -> Vec<Ticket> {
-        let mut unclaimed = Vec::new();
+    /// Hands out the decisions of a plan that was made for the queue as it is.
+    pub fn apply(&mut self, plan: Plan, holders: &mut Holders, wakers: &mut Wakers) {
         for (slot, order, decision) in plan.decisions {
-            if self.is_waiting(slot) && self.waiters[slot].order == order {
-                if let (Ok(ticket), Some(watch)) = (&decision, &self.waiters[slot].watch) {
-                    holders.insert(order, ticket.clone(), watch.clone());
-                }
-                self.decide(slot, decision, wakers);
-            } else {
-                unclaimed.extend(decision.ok());
+            if let (Ok(ticket), Some(watch)) = (&decision, &self.waiters[slot].watch) {
+                holders.insert(order, ticket.clone(), watch.clone());
             }
+            self.decide(slot, decision, wakers);
         }
         self.spent = plan.spent;
         for (rank, blocked) in plan.blocked {
@@ -282,7 +277,6 @@ impl Queue {
                 lane.blocked = Some(blocked);
             }
         }
-        unclaimed
     }
 
     fn decide(&mut self, slot: usize, decision: Decision, wakers: &mut Wakers) {

@@ -7,15 +7,41 @@ use smallvec::SmallVec;
 use super::{Blocked, Decision, LaneKey, Queue, Waiter};
 use crate::{
     error::Failure,
-    gate::clock::Now,
-    pace::{Claimed, Grounds, Rules, State, Ticket, Time, Wait},
+    headers::Id,
+    pace::{Call, Claimed, Denial, Grounds, Rules, State, Ticket, Time, Wait},
 };
 
 /// A dear call lets cheaper ones pass until they have spent this many times its cost. So they get most of a quota
 /// that both want, as they would without a queue, and it still gets a ninth.
 const PASSING_FACTOR: u64 = 8;
 
-/// What the rules say about a queue. Making one changes only the state, so a store can discard it.
+/// Where a plan's calls are admitted: a host's state, or a copy on which a store tries them.
+pub(crate) trait Desk {
+    fn state(&self) -> &State;
+
+    fn check(&mut self, call: &Call, rules: &Rules, now: Time) -> Result<Wait, Denial> {
+        self.state().check(call, rules, now)
+    }
+
+    /// Whether a call that the rules let go need not make way for another worker's.
+    fn is_turn(&mut self, _call: &Call, _rules: &Rules, _now: Time) -> bool {
+        true
+    }
+
+    fn admit(&mut self, call: &Call, rules: &Rules, now: Time) -> Ticket;
+}
+
+impl Desk for State {
+    fn state(&self) -> &State {
+        self
+    }
+
+    fn admit(&mut self, call: &Call, rules: &Rules, now: Time) -> Ticket {
+        self.on_send(call, rules, now)
+    }
+}
+
+/// What the rules say about a queue. Making one changes only the desk, so a store can discard it.
 #[derive(Debug)]
 pub(crate) struct Plan {
     /// Slot, order and decision.
@@ -28,6 +54,10 @@ pub(crate) struct Plan {
     pub next: Time,
     /// Before this, planning again is of no use unless calls come or go.
     pub at_least: Time,
+    /// The moment that it was made for.
+    at: Time,
+    /// What the calls that still wait lack.
+    claimed: Claimed,
 }
 
 impl Plan {
@@ -42,6 +72,24 @@ impl Plan {
         self.decisions
             .iter()
             .any(|(.., decision)| decision.is_err())
+    }
+
+    /// Moves the failures to a plan of their own.
+    pub fn take_failures(&mut self) -> Plan {
+        let failures = self
+            .decisions
+            .extract_if(.., |(.., decision)| decision.is_err());
+        Plan {
+            decisions: failures.collect(),
+            blocked: SmallVec::new(),
+            claimed: Claimed::default(),
+            ..*self
+        }
+    }
+
+    /// The keys of the parts that the calls which still wait lack.
+    pub fn lacks(&self) -> impl Iterator<Item = Id> {
+        self.claimed.keys()
     }
 
     pub fn first_blocked(&self) -> Option<Blocked> {
@@ -72,14 +120,13 @@ pub(super) struct LaneRank {
 }
 
 impl Queue {
-    /// Admits up to `max_admitted` calls to `state`: normal before bulk, cheap before dear, and otherwise first come
+    /// Admits the calls that may go: normal before bulk, cheap before dear, and otherwise first come
     /// first served among calls that want the same thing.
     pub fn plan(
         &self,
-        state: &mut State,
+        desk: &mut impl Desk,
         rules: &Rules,
-        now: Now,
-        max_admitted: u32,
+        now: Time,
         has_open_bills: bool,
     ) -> Plan {
         let plan = Plan {
@@ -88,6 +135,8 @@ impl Queue {
             spent: self.spent,
             next: Time::NEVER,
             at_least: Time::NEVER,
+            at: now,
+            claimed: Claimed::default(),
         };
         let firsts = self.lanes.iter().filter_map(|(key, lane)| {
             Some((
@@ -101,11 +150,9 @@ impl Queue {
                 .clone()
                 .any(|(_, first, _)| first.call.route.has_declared_owner()),
             plan,
-            state,
+            desk,
             rules,
             now,
-            max_admitted,
-            claimed: Claimed::default(),
             has_open_bills,
         };
         let mut ranks: BinaryHeap<_> = firsts
@@ -134,17 +181,34 @@ impl Queue {
         }
         planner.plan
     }
+
+    /// Admits to `state` the calls that a plan admitted on a copy, as far as they still wait and the rules still let
+    /// them go.
+    pub fn admit_again(&self, plan: &mut Plan, state: &mut State, rules: &Rules, now: Time) {
+        plan.decisions.retain_mut(|(slot, order, decision)| {
+            let waiter = self.waiters.get(*slot);
+            let waiter =
+                waiter.filter(|waiter| waiter.order == *order && waiter.decision.is_none());
+            let (Some(waiter), Ok(ticket)) = (waiter, decision) else {
+                return false;
+            };
+            let may_go = state.check(&waiter.call, rules, now).is_ok_and(|wait| {
+                wait.is_over() || waiter.deadline <= plan.at && wait.rests_on_untested_guesses()
+            });
+            if may_go {
+                *ticket = state.on_send(&waiter.call, rules, now);
+            }
+            may_go
+        });
+    }
 }
 
 /// A plan in the making.
-struct Planner<'a> {
+struct Planner<'a, D> {
     plan: Plan,
-    state: &'a mut State,
+    desk: &'a mut D,
     rules: &'a Rules,
-    now: Now,
-    /// How many more calls may be admitted.
-    max_admitted: u32,
-    claimed: Claimed,
+    now: Time,
     /// Some caller still has the means to correct a cost.
     has_open_bills: bool,
     /// Some of the calls have a count for each key. In order of arrival, the last key would begin to spend its count
@@ -152,10 +216,10 @@ struct Planner<'a> {
     takes_turns: bool,
 }
 
-impl Planner<'_> {
+impl<D: Desk> Planner<'_, D> {
     fn rank(&self, key: LaneKey, first: &Waiter, last_served: u64) -> Reverse<LaneRank> {
-        let state = &*self.state;
-        let standing = state.standing(&first.call, self.rules, self.now.time());
+        let state = self.desk.state();
+        let standing = state.standing(&first.call, self.rules, self.now);
         let cost = standing.requests;
         let passed = self.plan.spent.wrapping_sub(last_served);
 
@@ -180,12 +244,12 @@ impl Planner<'_> {
 
     /// Admits or fails the first call of a lane, or else returns what it waits for.
     fn decide(&mut self, slot: usize, waiter: &Waiter) -> Option<Wait> {
-        let decision = match self.state.check(&waiter.call, self.rules, self.now.time()) {
+        let decision = match self.desk.check(&waiter.call, self.rules, self.now) {
             Err(denial) => Err(Failure::Denied(denial)),
             Ok(wait)
                 if wait.is_over()
-                    && self.claimed.against(&wait).is_none()
-                    && self.max_admitted > 0 =>
+                    && self.plan.claimed.against(&wait).is_none()
+                    && self.desk.is_turn(&waiter.call, self.rules, self.now) =>
             {
                 Ok(self.admit(waiter))
             }
@@ -201,9 +265,9 @@ impl Planner<'_> {
     /// Admits or fails a call further back in a lane, if its `max_wait` does not let it wait as long as the `first`
     /// must. Returns whether it did.
     fn decide_if_due(&mut self, slot: usize, waiter: &Waiter, first: &Wait) -> bool {
-        let wait = if first.rests_on_untested_guesses() && waiter.deadline <= self.now.local {
+        let wait = if first.rests_on_untested_guesses() && waiter.deadline <= self.now {
             // Calls that were admitted at their deadlines just now may have spent what the facts allowed.
-            self.state.check(&waiter.call, self.rules, self.now.time())
+            self.desk.check(&waiter.call, self.rules, self.now)
         } else {
             Ok(first.clone())
         };
@@ -218,43 +282,39 @@ impl Planner<'_> {
 
     /// Admits or fails a call whose `max_wait` does not let it wait any longer. `None` if it does.
     fn at_deadline(&mut self, waiter: &Waiter, wait: &Wait) -> Option<Decision> {
-        let is_overdue = waiter.deadline <= self.now.local;
-        let is_only_guessed =
-            wait.rests_on_untested_guesses() && self.claimed.against(wait) != Some(Grounds::Sure);
-        if is_overdue && is_only_guessed && self.max_admitted > 0 {
+        let is_overdue = waiter.deadline <= self.now;
+        let is_only_guessed = wait.rests_on_untested_guesses()
+            && self.plan.claimed.against(wait) != Some(Grounds::Sure);
+        if is_overdue && is_only_guessed {
             return Some(Ok(self.admit(waiter)));
         }
         let is_known = !wait.is_over() && wait.until != Time::NEVER;
-        let needs = is_known.then(|| wait.until - self.now.time());
+        let needs = is_known.then(|| wait.until - self.now);
         let may_be_corrected = wait.rests_on_estimates && self.has_open_bills;
-        let is_hopeless = waiter.deadline < self.now.to_local(wait.at_least) && !may_be_corrected;
+        let is_hopeless = waiter.deadline < wait.at_least && !may_be_corrected;
         (is_overdue || is_hopeless).then_some(Err(Failure::WaitTooLong { needs }))
     }
 
     fn admit(&mut self, waiter: &Waiter) -> Ticket {
-        self.max_admitted -= 1;
         let cost = self
-            .state
-            .standing(&waiter.call, self.rules, self.now.time())
+            .desk
+            .state()
+            .standing(&waiter.call, self.rules, self.now)
             .requests;
         self.plan.spent = self.plan.spent.wrapping_add(cost.max(1));
-        self.state
-            .on_send(&waiter.call, self.rules, self.now.time())
+        self.desk.admit(&waiter.call, self.rules, self.now)
     }
 
     /// Records what a lane's first call lacks, which later calls then wait behind.
     fn claim(&mut self, rank: LaneRank, wait: &Wait) {
-        let (until, at_least) = (
-            self.now.to_local(wait.until),
-            self.now.to_local(wait.at_least),
-        );
-        if self.claimed.against(wait).is_none() {
+        let (until, at_least) = (wait.until, wait.at_least);
+        if self.plan.claimed.against(wait).is_none() {
             self.plan.at_least = self.plan.at_least.min(at_least);
         }
         if !wait.is_over() {
             self.plan.next = self.plan.next.min(until);
         }
-        self.claimed.add(wait);
+        self.plan.claimed.add(wait);
         self.plan.blocked.push((
             rank,
             Blocked {

@@ -24,6 +24,7 @@ pub(super) struct Falls {
 #[derive(Clone, Copy, Debug)]
 struct Low {
     remaining: i64,
+    others: u32,
     /// When its call left, and when it was answered.
     departed: Time,
     answered: Time,
@@ -89,9 +90,12 @@ impl Falls {
             let elapsed = count.departed - above.departed;
             let has_reset_moved = calm_until - above.calm_until > elapsed / 2;
             let windows = elapsed.div_duration_f64(count.window);
+            // Other workers' calls in between are in the fall too, and are taken to have cost as much as this one.
+            let calls = 1 + i64::from(count.others.wrapping_sub(above.others).cast_signed().max(0));
+            let fall = above.remaining - count.remaining;
             Fall {
-                seen: above.remaining - count.remaining,
-                refill: count.size as f64 * windows,
+                seen: ((fall + calls / 2) / calls).max(fall.min(1)),
+                refill: count.size as f64 * windows / calls as f64,
                 is_overtaken,
                 is_same_window: elapsed > MAX_ROUNDING && !has_reset_moved,
                 is_calm: count.departed < above.calm_until && above.departed < calm_until,
@@ -105,6 +109,7 @@ impl Falls {
             }
             self.lows.push_back(Low {
                 remaining: count.remaining,
+                others: count.others,
                 departed: count.departed,
                 answered: count.now,
                 calm_until,

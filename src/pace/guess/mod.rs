@@ -63,6 +63,8 @@ pub(super) struct Evidence {
     /// The call was refused as over a limit.
     pub is_refusal: bool,
     pub retry_after: Option<Duration>,
+    /// How many calls other workers had sent on the quota before this one. It wraps.
+    pub others: u32,
     pub departed: Time,
     pub now: Time,
 }
@@ -100,6 +102,7 @@ pub(super) mod testing {
             reset: None,
             is_refusal: false,
             retry_after: None,
+            others: 0,
             departed: at(seconds),
             now: at(seconds + 0.05),
         }

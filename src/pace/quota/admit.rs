@@ -80,7 +80,7 @@ impl Budget {
     }
 
     /// Whether a quota says how fast the call may go.
-    fn has_budget(&self, lookup: Lookup<'_>, route: &Route, now: Time) -> bool {
+    pub(super) fn has_budget(&self, lookup: Lookup<'_>, route: &Route, now: Time) -> bool {
         let mut meters = lookup
             .draws
             .iter()

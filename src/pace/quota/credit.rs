@@ -61,11 +61,21 @@ impl Credit {
     /// The call never counted. `count` is the last remaining count. The credit rises no higher than that less the calls
     /// still in flight, because calls that left before the first count may have been charged more than there was.
     pub fn refund(&mut self, charge: &Charge, count: i64) {
-        self.sent = self.sent.wrapping_sub(charge.cost.min(self.in_flight()));
-        if charge.basis == Basis::Credit {
+        self.take_back(charge.cost, charge.basis, count);
+    }
+
+    /// The same for any `cost`.
+    pub fn take_back(&mut self, cost: i64, basis: Basis, count: i64) {
+        self.sent = self.sent.wrapping_sub(cost.min(self.in_flight()));
+        if basis == Basis::Credit {
             let most = count - self.in_flight();
-            self.available = self.available.max(most.min(self.available + charge.cost));
+            self.available = self.available.max(most.min(self.available + cost));
         }
+    }
+
+    /// This much of what was in flight has ended, or this much more is in flight if it is negative.
+    pub fn correct_in_flight(&mut self, ended: i64) {
+        self.done = self.done.wrapping_add(ended.min(self.in_flight()));
     }
 
     /// `remaining` is `None` if the call ended without stating this quota.

@@ -1,6 +1,6 @@
 //! A host's meters, by id.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::meter::Meter;
 use crate::{headers::Id, pace::Time};
@@ -13,6 +13,8 @@ pub(super) struct Meters {
     /// Each with its place in the order in which they were first stated.
     by_id: BTreeMap<Id, (u64, Box<Meter>)>,
     added: u64,
+    /// In a fleet, those that this worker has changed since its last news.
+    changed: Option<BTreeSet<Id>>,
 }
 
 impl Meters {
@@ -25,6 +27,27 @@ impl Meters {
     }
 
     pub fn get_mut(&mut self, id: Id) -> Option<&mut Meter> {
+        let (_, meter) = self.by_id.get_mut(&id)?;
+        if let Some(changed) = &mut self.changed {
+            changed.insert(id);
+            meter.keep_changes();
+        }
+        Some(meter)
+    }
+
+    pub fn keep_changes(&mut self) {
+        self.changed = Some(BTreeSet::new());
+    }
+
+    pub fn take_changed(&mut self) -> BTreeSet<Id> {
+        self.changed
+            .as_mut()
+            .map(std::mem::take)
+            .unwrap_or_default()
+    }
+
+    /// For a change that the other workers know of.
+    pub fn get_for_others(&mut self, id: Id) -> Option<&mut Meter> {
         self.by_id.get_mut(&id).map(|(_, meter)| &mut **meter)
     }
 
@@ -43,7 +66,16 @@ impl Meters {
         all.into_iter().map(|(_, meter)| &**meter)
     }
 
-    pub fn insert(&mut self, meter: Meter) {
+    pub fn insert(&mut self, mut meter: Meter) {
+        if let Some(changed) = &mut self.changed {
+            changed.insert(meter.id());
+            meter.keep_all_as_changes();
+        }
+        self.insert_for_others(meter);
+    }
+
+    /// For a meter that the other workers know of.
+    pub fn insert_for_others(&mut self, meter: Meter) {
         if self.by_id.len() >= MAX_METERS {
             let least = self
                 .by_id
@@ -56,6 +88,7 @@ impl Meters {
     }
 
     pub fn remove(&mut self, id: Id) -> Option<Meter> {
+        self.changed.as_mut().map(|changed| changed.remove(&id));
         self.by_id.remove(&id).map(|(_, meter)| *meter)
     }
 

@@ -8,6 +8,7 @@ mod admit;
 mod barriers;
 mod counters;
 mod credit;
+mod fleet;
 mod ledger;
 mod meter;
 mod meters;
@@ -22,6 +23,7 @@ mod uncounted;
 pub(super) use self::settle::Shortage;
 use self::{barriers::Barriers, meter::Meter, meters::Meters, routes::Routes};
 pub(crate) use self::{
+    meter::unseen,
     routes::{Counter, Draw},
     standing::Standing,
     terms::{Kind, Terms},
@@ -40,6 +42,15 @@ pub(super) struct Charge {
     done: i64,
     /// The quota's lowest count as the call left.
     witness: Option<Witness>,
+    /// How many calls other workers had sent on the quota by then. It wraps.
+    others: u32,
+}
+
+impl Charge {
+    /// Whether its call went without credit, as a scout.
+    pub fn is_scouts(&self) -> bool {
+        matches!(self.basis, Basis::Reset | Basis::Test)
+    }
 }
 
 /// Why a quota let a call go.
@@ -78,13 +89,6 @@ pub(super) struct Budget {
 impl Budget {
     pub fn is_stated(&self) -> bool {
         !self.meters.is_empty()
-    }
-
-    /// This share of the calls in flight will never be answered.
-    pub fn on_abandoned(&mut self, share: f64) {
-        self.meters
-            .iter_mut()
-            .for_each(|meter| meter.on_abandoned(share));
     }
 
     /// When the last empty or held quota or route has more.

@@ -23,6 +23,15 @@ pub(super) struct Gap {
     pub for_test: Duration,
 }
 
+/// How much of this `spare` credit can go at once, before calls are spaced.
+pub(super) fn unspaced(spare: i64, books: Books<'_>) -> i64 {
+    match books.context.rules.pacing {
+        Pacing::Adaptive => spare - tail(books.terms.size),
+        Pacing::Burst => spare,
+        Pacing::Even => 0,
+    }
+}
+
 pub(super) fn gap(demand: Demand, outlook: &Outlook, books: Books<'_>) -> Gap {
     let context = books.context;
     let spare = books.ledger.credit() - demand.reserve;

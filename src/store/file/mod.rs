@@ -185,7 +185,7 @@ impl Hosts {
 
 fn clocks(host: &Locked<'_>) -> Clocks {
     Clocks {
-        now: host.now.time(),
+        now: host.now,
         wall: Clock::wall(),
     }
 }

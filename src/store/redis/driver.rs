@@ -1,21 +1,26 @@
-//! The task that keeps one host in step with Redis for as long as the host is in use.
+//! The task that does a [`Follower`]'s I/O and keeps its time, for as long as its host is in use.
 
-use std::{sync::Arc, time::Duration};
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::{
+    sync::{Notify, mpsc::error::TryRecvError},
+    time::{Instant, sleep, timeout_at},
+};
 
 use super::{
-    follower::{Follower, Next},
-    link::{Link, RETRY, Swapped},
+    link::{Keys, Link, RETRY},
+    protocol::{Follower, Next, message::Request},
     replica::replica,
+    transport::{Fault, Signal, Signals},
 };
 use crate::gate::{Host, Locked};
 
-/// The task ends when its host has been idle for this long, or for the second if Redis is out of reach.
-const IDLE: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(30));
+/// The task ends when its host has been idle for this long.
+const IDLE: Duration = Duration::from_millis(250);
+/// The same while Redis is out of reach, when the worker still has its spending to tell.
+const IDLE_ALONE: Duration = Duration::from_secs(30);
 /// How often a key of another format is looked at again.
 const FOREIGN_RETRY: Duration = Duration::from_secs(10);
-const MAX_BACKOFF: Duration = Duration::from_millis(16);
 
 /// Starts the task, which keeps `alive` for as long as it exists. This is called with the host locked, and does
 /// nothing outside a runtime.
@@ -34,111 +39,129 @@ pub(super) fn spawn(link: Arc<Link>, host: Arc<Host>, alive: Arc<()>) {
 struct Driver {
     link: Arc<Link>,
     host: Arc<Host>,
+    keys: Keys,
+    wake: Arc<Notify>,
     /// `None` once it has been handed back to the host.
     follower: Option<Box<Follower>>,
+    signals: Option<Signals>,
+    /// When the host last had something to do.
+    busy: Instant,
 }
 
 impl Driver {
     fn start(link: Arc<Link>, host: Arc<Host>) -> Driver {
-        let follower = Some(replica(&mut host.lock()).take_follower());
+        let mut locked = host.lock();
+        let (follower, wake) = (
+            replica(&mut locked).take_follower(),
+            replica(&mut locked).wake(),
+        );
+        drop(locked);
         Driver {
+            keys: link.keys(&host),
             link,
             host,
-            follower,
+            wake,
+            follower: Some(follower),
+            signals: None,
+            busy: Instant::now(),
         }
     }
 
     async fn run(mut self) {
-        let (link, host) = (self.link.clone(), self.host.clone());
-        let wake = replica(&mut host.lock()).wake();
-        let (mut busy, mut conflicts, mut is_probing) = (Instant::now(), 0u32, false);
-        while let Some(next) = self.next(&mut busy, is_probing) {
-            let round = match next {
-                Next::Swap(round) => round,
-                Next::Sleep(until) => {
-                    let _woken = timeout_at(host.clock.instant(until), wake.notified()).await;
-                    continue;
-                }
-                Next::Idle => {
-                    let _woken = timeout_at(busy + IDLE.0, wake.notified()).await;
-                    continue;
-                }
-            };
-            let sent = Instant::now();
-            let reply = if is_probing {
-                link.probe(&host, &round.swap).await
-            } else {
-                link.swap(&host, &round.swap).await
-            };
-            let Some(follower) = &mut self.follower else {
-                return;
-            };
-            let pause = match reply {
-                Some(reply) if !matches!(reply.outcome, Swapped::Foreign { .. }) => {
-                    let is_lost = follower.on_reply(&mut host.lock(), *round, reply, link.worker);
-                    is_probing = false;
-                    conflicts = if is_lost { conflicts + 1 } else { 0 };
-                    backoff(conflicts, sent.elapsed())
-                }
-                failed => {
-                    follower.on_failure(&mut host.lock(), &round, link.worker);
-                    is_probing = true;
-                    match failed.map(|reply| reply.outcome) {
-                        Some(Swapped::Foreign { format }) => {
-                            link.warn_of_format(&host, format);
-                            FOREIGN_RETRY
-                        }
-                        _ => RETRY,
-                    }
-                }
-            };
-            if !pause.is_zero() {
-                sleep(pause).await;
+        let mut signal = None;
+        while let Some(next) = self.next(signal.take()) {
+            match next {
+                Next::Send(request) => self.send(&request).await,
+                Next::Sleep(until) => signal = self.sleep(self.host.clock.instant(until)).await,
+                Next::Idle => signal = self.sleep(self.busy + IDLE).await,
             }
         }
     }
 
     /// `None` once the host has been idle for long enough.
-    fn next(&mut self, busy: &mut Instant, is_probing: bool) -> Option<Next> {
-        let mut host = self.host.lock();
-        let follower = self.follower.as_mut()?;
-        let next = if is_probing {
-            Next::Swap(follower.read(&mut host))
-        } else {
-            follower.next(&mut host, self.link.worker)
-        };
-        let is_idle = match &next {
-            Next::Swap(round) => {
-                is_probing
-                    && !round.swap.wants_reset
-                    && !host.has_changed_since(host.now.local - RETRY)
+    fn next(&mut self, signal: Option<Signal>) -> Option<Next> {
+        let (mut host, follower) = (self.host.lock(), self.follower.as_mut()?);
+        let later = std::iter::from_fn(|| match self.signals.as_mut()?.try_recv() {
+            Ok(signal) => Some(signal),
+            Err(TryRecvError::Empty) => None,
+            Err(TryRecvError::Disconnected) => self.signals.take().map(|_| Signal::Deaf),
+        });
+        for signal in signal.into_iter().chain(later) {
+            match signal {
+                Signal::Listening => follower.on_listening(),
+                Signal::Push(push) => follower.on_push(&mut host, &push),
+                Signal::Deaf => follower.on_deaf(host.now),
             }
-            Next::Sleep(_) => false,
-            Next::Idle => true,
+        }
+        let next = follower.next(&mut host);
+        if !follower.wants_pushes(host.now) {
+            self.signals.take().inspect(|_| follower.on_deaf(host.now));
+        } else if self.signals.is_none() {
+            self.signals = Some(self.link.subscribe(&self.keys));
+        }
+
+        let (is_idle, patience) = match &next {
+            Next::Send(request) if follower.is_alone() => {
+                let has_work = request.wants_reset || host.has_changed_since(host.now - RETRY);
+                (!has_work, IDLE_ALONE)
+            }
+            next => (matches!(next, Next::Idle), IDLE),
         };
         if !is_idle {
-            *busy = Instant::now();
-        } else if busy.elapsed() >= if is_probing { IDLE.1 } else { IDLE.0 } {
+            self.busy = Instant::now();
+        } else if self.busy.elapsed() >= patience {
             hand_back(&mut host, self.follower.take());
             return None;
         }
         Some(next)
     }
-}
 
-/// A conflict brings a fresh state, which is worth one try at once. If that loses too, workers spread out.
-fn backoff(conflicts: u32, round_trip: Duration) -> Duration {
-    if conflicts == 0 || conflicts % 2 == 1 {
-        return Duration::ZERO;
+    async fn send(&mut self, request: &Request) {
+        let Some(follower) = &mut self.follower else {
+            return;
+        };
+        let result = match follower.is_alone() {
+            true => self.link.probe(&self.keys, request).await,
+            false => self.link.exchange(&self.keys, request).await,
+        };
+        let fault = match result {
+            Ok(reply) => {
+                follower.on_reply(&mut self.host.lock(), &reply);
+                reply.refusal.map(Fault::Refused)
+            }
+            Err(fault) => Some(fault),
+        };
+        if let Some(fault) = fault {
+            follower.on_failure(&mut self.host.lock(), &fault.to_string());
+            sleep(if matches!(fault, Fault::Foreign { .. }) {
+                FOREIGN_RETRY
+            } else {
+                RETRY
+            })
+            .await;
+        }
     }
-    (round_trip * (1 << conflicts.min(6)))
-        .min(MAX_BACKOFF.max(round_trip * 8))
-        .mul_f64(fastrand::f64())
+
+    /// Ends at `until`, when the host changes, or with a signal.
+    async fn sleep(&mut self, until: Instant) -> Option<Signal> {
+        let mut changed = pin!(self.wake.notified());
+        let event =
+            poll_fn(
+                |cx| match self.signals.as_mut().map(|signals| signals.poll_recv(cx)) {
+                    Some(Poll::Ready(signal)) => Poll::Ready(signal),
+                    _ => changed.as_mut().poll(cx).map(|()| None),
+                },
+            );
+        timeout_at(until, event).await.ok().flatten()
+    }
 }
 
 fn hand_back(host: &mut Locked<'_>, follower: Option<Box<Follower>>) {
-    replica(host).on_driver_gone(follower);
-    host.on_store_task_gone();
+    if let Some(mut follower) = follower {
+        follower.on_abandoned(host);
+        replica(host).on_driver_gone(follower);
+        host.on_store_task_gone();
+    }
 }
 
 /// The runtime may end before the host's calls do, which may be on another.

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::roster::{Roster, Worker};
 use crate::{
     headers::{Id, Unit},
     pace::{
@@ -43,7 +42,7 @@ struct Stored {
     _commonest: u64,
     routes_differ: bool,
     accounts: Vec<Account>,
-    workers: Vec<(u64, Micros, u32, u64, Option<Micros>, u64)>,
+    _workers: Vec<(u64, Micros, u32, u64, Option<Micros>, u64)>,
 }
 
 /// A sequence number, which is `u64::MAX` for none, and its time.
@@ -173,26 +172,14 @@ struct Account {
 }
 
 /// `None` unless the bytes are a whole state in format 1.
-pub(super) fn decode(bytes: &[u8]) -> Option<(Snapshot, Roster)> {
+pub(super) fn decode(bytes: &[u8]) -> Option<Snapshot> {
     let (stored, []) = postcard::take_from_bytes::<Stored>(bytes).ok()? else {
         return None;
     };
-    let workers = stored
-        .workers
-        .iter()
-        .map(|&(id, lease, in_flight, served, due, version)| Worker {
-            id,
-            lease: time(lease),
-            in_flight,
-            served,
-            due: due.map(time),
-            version,
-        });
-    let snapshot = Snapshot {
+    Some(Snapshot {
         facts: stored.facts(),
         guesses: Some(stored.guesses()),
-    };
-    Some((snapshot, workers.collect()))
+    })
 }
 
 fn time(micros: Micros) -> Time {
@@ -392,7 +379,7 @@ pub(super) mod tests {
     const WRITTEN_AT: Time = Time::from_micros(1_798_213_716_958_000);
 
     /// The figures are those of that release's own status, taken as the sample was.
-    pub fn assert_is_the_busy_sample(snapshot: &Snapshot, roster: &Roster) {
+    pub fn assert_is_the_busy_sample(snapshot: &Snapshot) {
         let written =
             |unit, count, per| WrittenLimit::new(Unit::new(unit), count, Duration::from_secs(per));
         let rules = Rules {
@@ -433,10 +420,6 @@ pub(super) mod tests {
         // That release showed 116 ms. Both keep a little under its estimate of a call each 114 ms.
         assert_eq!(state.gap(&rules, WRITTEN_AT).as_millis(), 120);
         assert_eq!(state.concurrency_cap(&rules, WRITTEN_AT), Some(1));
-        assert_eq!(
-            (roster.len(), roster.in_flight(), snapshot.facts.in_flight),
-            (2, 1, 1)
-        );
 
         let budget = &snapshot.facts.budget;
         let drawn_on = |name| {
@@ -456,8 +439,7 @@ pub(super) mod tests {
 
     #[test]
     fn the_busy_sample_opens_whole() {
-        let (snapshot, roster) = decode(BUSY).unwrap();
-        assert_is_the_busy_sample(&snapshot, &roster);
+        assert_is_the_busy_sample(&decode(BUSY).unwrap());
     }
 
     #[test]

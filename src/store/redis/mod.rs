@@ -1,22 +1,34 @@
 //! One budget for many workers, through Redis.
 //!
-//! The rules run here, not in Redis: `follower` plans on a copy of the stored state, and `swap.lua` stores the
-//! result unless another worker was first.
+//! The rules run in the workers, and Redis only keeps a log of what they tell each other. `protocol` is a worker's side
+//! of that, with no I/O. `driver` runs it for one host, through the layer's `link` and the `client`.
 
-mod connection;
+mod client;
 mod driver;
-mod follower;
 mod format1;
 mod format2;
 mod link;
+mod protocol;
 mod replica;
-mod roster;
+#[cfg(test)]
+mod simulation;
+mod transport;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+    time::Duration,
+};
 
 use redis::aio::ConnectionLike;
 
-use self::{connection::Source, link::Link, replica::Replica};
+use self::{
+    client::{Client, Topology},
+    link::Link,
+    replica::Replica,
+    transport::Transport,
+};
 use super::sealed;
 use crate::{
     ConfigError,
@@ -40,23 +52,23 @@ use crate::{
 #[derive(Clone)]
 #[must_use]
 pub struct RedisStore {
-    source: Arc<Source>,
+    transport: Arc<dyn Transport>,
     prefix: String,
     timeout: Duration,
 }
 
 impl RedisStore {
-    /// Connects to a server, or to the cluster that it is a node of.
+    /// Connects to a server, to the cluster that it is a node of, or to the one primary that it watches as a Sentinel.
     ///
     /// The URL is `redis://[user:password@]host[:port][/db]`, or `rediss://` with the feature `redis-tls`.
     ///
     /// # Errors
     ///
-    /// If the URL is malformed, or the server does not accept the connection within 5 s.
+    /// If the URL is malformed, the server does not accept the connection within 5 s, or it is a replica.
     pub async fn connect(url: impl AsRef<str>) -> Result<RedisStore, ConfigError> {
         let store = RedisStore::lazy(url)?;
         store
-            .source
+            .transport
             .connect()
             .await
             .map_err(|error| ConfigError::new(format!("cannot connect to Redis: {error}")))?;
@@ -81,19 +93,47 @@ impl RedisStore {
     pub fn lazy_cluster(
         urls: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<RedisStore, ConfigError> {
-        Source::from_urls(urls).map(RedisStore::new)
+        Ok(RedisStore::new(Client::new(Topology::from_urls(urls)?)))
+    }
+
+    /// As [`lazy`](RedisStore::lazy), with the primary that these Sentinels name. They are asked in turn, and again
+    /// after each fault, so a failover is followed.
+    ///
+    /// `primary` is the name under which they watch it. If it needs a password, a database or TLS, write a URL with that
+    /// name for its host.
+    ///
+    /// ```
+    /// use tower_pace::RedisStore;
+    ///
+    /// let sentinels = ["redis://10.0.0.1:26379", "redis://10.0.0.2:26379"];
+    /// let plain = RedisStore::lazy_sentinel(sentinels, "mymaster")?;
+    /// let guarded = RedisStore::lazy_sentinel(sentinels, "redis://pacer:password@mymaster/2")?;
+    /// # Ok::<(), tower_pace::ConfigError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If there is no Sentinel, or a URL is malformed.
+    pub fn lazy_sentinel(
+        sentinels: impl IntoIterator<Item = impl AsRef<str>>,
+        primary: impl AsRef<str>,
+    ) -> Result<RedisStore, ConfigError> {
+        let topology = Topology::from_sentinels(sentinels, primary.as_ref())?;
+        Ok(RedisStore::new(Client::new(topology)))
     }
 
     /// Uses your own connection. It should reconnect by itself, as `ConnectionManager` and `ClusterConnection` do.
+    ///
+    /// Nothing can be pushed through it, so a worker that waits for another asks Redis every so often instead.
     pub fn from_connection(
         connection: impl ConnectionLike + Clone + Send + Sync + 'static,
     ) -> RedisStore {
-        RedisStore::new(Source::from_connection(connection))
+        RedisStore::new(Client::from_connection(connection))
     }
 
-    fn new(source: Source) -> RedisStore {
+    fn new(transport: impl Transport + 'static) -> RedisStore {
         RedisStore {
-            source: Arc::new(source),
+            transport: Arc::new(transport),
             prefix: "tower-pace".into(),
             timeout: Duration::from_millis(500),
         }
@@ -127,7 +167,8 @@ impl super::Store for RedisStore {}
 
 impl sealed::Store for RedisStore {
     fn into_keeper(self) -> sealed::Keeper {
-        sealed::Keeper(Arc::new(Arc::new(Link::new(self))))
+        let salt = RandomState::new().hash_one(std::process::id());
+        sealed::Keeper(Arc::new(Arc::new(Link::new(self, salt))))
     }
 }
 

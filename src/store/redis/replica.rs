@@ -1,4 +1,4 @@
-//! What a host keeps for Redis under its own lock: the steps not yet stored, and the task that stores them.
+//! What a host keeps for Redis under its own lock: what callers want of the task that talks to Redis, and that task.
 
 use std::{
     io,
@@ -7,9 +7,9 @@ use std::{
 
 use tokio::sync::{Notify, oneshot};
 
-use super::{driver, follower::Follower, link::Link};
+use super::{driver, link::Link, protocol::Follower};
 use crate::{
-    gate::{Flush, Host, Locked, Reach, Sharing, Step},
+    gate::{Flush, Host, Locked, Reach, Sharing},
     pace::Time,
 };
 
@@ -21,21 +21,17 @@ pub(super) struct Replica {
     /// The task keeps this alive for as long as it exists.
     driver: Weak<()>,
     wake: Arc<Notify>,
-    /// Bounded by the calls in flight.
-    journal: Vec<Step>,
-    /// When Redis went out of reach, by the local clock.
-    alone_since: Option<Time>,
+    /// Why Redis is out of reach, if it is.
+    fault: Option<Box<str>>,
     wants_reset: bool,
+    /// An entry is on its way.
+    is_sending: bool,
+    has_claim: bool,
+    /// The hold that covers every scope of the host.
+    host_hold: Time,
     flushes: Vec<Flushed>,
     /// What the last task knew, for the next.
     follower: Option<Box<Follower>>,
-}
-
-/// How many of the steps and flushes one round trip covers.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Covered {
-    steps: usize,
-    flushes: usize,
 }
 
 pub(super) fn replica<'a>(host: &'a mut Locked<'_>) -> &'a mut Replica {
@@ -43,8 +39,8 @@ pub(super) fn replica<'a>(host: &'a mut Locked<'_>) -> &'a mut Replica {
         .expect("every host of a layer with a Redis store has a replica")
 }
 
-fn out_of_reach() -> io::Error {
-    io::Error::other("Redis is out of reach")
+fn out_of_reach(cause: &str) -> io::Error {
+    io::Error::other(format!("Redis is out of reach: {cause}"))
 }
 
 impl Replica {
@@ -53,9 +49,11 @@ impl Replica {
             link,
             driver: Weak::new(),
             wake: Arc::default(),
-            journal: Vec::new(),
-            alone_since: None,
+            fault: None,
             wants_reset: false,
+            is_sending: false,
+            has_claim: false,
+            host_hold: Time::PAST,
             flushes: Vec::new(),
             follower: None,
         }
@@ -65,8 +63,9 @@ impl Replica {
         self.wake.clone()
     }
 
-    pub fn journal(&self) -> &[Step] {
-        &self.journal
+    /// How many callers wait for the news to be stored.
+    pub fn flushes(&self) -> usize {
+        self.flushes.len()
     }
 
     pub fn is_flushing(&self) -> bool {
@@ -77,51 +76,55 @@ impl Replica {
         self.wants_reset
     }
 
+    pub fn want_reset(&mut self) {
+        self.wants_reset = true;
+    }
+
     pub fn take_reset(&mut self) -> bool {
         std::mem::take(&mut self.wants_reset)
     }
 
-    pub fn unstored(&self) -> Covered {
-        Covered {
-            steps: self.journal.len(),
-            flushes: self.flushes.len(),
-        }
+    pub fn set_sending(&mut self, is_sending: bool) {
+        self.is_sending = is_sending;
     }
 
-    pub fn on_stored(&mut self, covered: Covered) {
-        self.journal.drain(..covered.steps.min(self.journal.len()));
-        for flush in self
-            .flushes
-            .drain(..covered.flushes.min(self.flushes.len()))
-        {
+    pub fn set_claim(&mut self, has_claim: bool) {
+        self.has_claim = has_claim;
+    }
+
+    pub fn host_hold(&self) -> Time {
+        self.host_hold
+    }
+
+    pub fn forget_host_hold(&mut self) {
+        self.host_hold = Time::PAST;
+    }
+
+    /// Redis has carried out a request, which had all that the first `flushes` wait for.
+    pub fn on_stored(&mut self, flushes: usize) {
+        self.fault = None;
+        self.is_sending = false;
+        for flush in self.flushes.drain(..flushes.min(self.flushes.len())) {
             let _caller_left = flush.send(Ok(()));
         }
     }
 
-    /// A round trip failed. `was_reset` if it carried a reset, which is then still wanted. Returns whether Redis
-    /// was in reach until now.
-    pub fn on_failure(&mut self, was_reset: bool, now: Time) -> bool {
-        self.wants_reset |= was_reset;
-        self.journal.clear();
+    /// A request failed. `had_reset` if it carried a reset, which is then still wanted.
+    pub fn on_failure(&mut self, had_reset: bool, cause: &str) {
+        self.wants_reset |= had_reset;
+        self.fault = Some(cause.into());
         for flush in self.flushes.drain(..) {
-            let _caller_left = flush.send(Err(out_of_reach()));
+            let _caller_left = flush.send(Err(out_of_reach(cause)));
         }
-        let was_in_reach = self.alone_since.is_none();
-        self.alone_since = self.alone_since.or(Some(now));
-        was_in_reach
-    }
-
-    /// Redis answered. Returns since when it had been out of reach, if it was.
-    pub fn on_contact(&mut self) -> Option<Time> {
-        self.alone_since.take()
     }
 
     pub fn take_follower(&mut self) -> Box<Follower> {
-        self.follower.take().unwrap_or_default()
+        let new = || Box::new(Follower::new(fastrand::u64(..) ^ self.link.salt));
+        self.follower.take().unwrap_or_else(new)
     }
 
-    pub fn on_driver_gone(&mut self, follower: Option<Box<Follower>>) {
-        self.follower = follower;
+    pub fn on_driver_gone(&mut self, follower: Box<Follower>) {
+        self.follower = Some(follower);
         self.driver = Weak::new();
         self.flushes.clear();
     }
@@ -129,22 +132,16 @@ impl Replica {
 
 impl Sharing for Replica {
     fn reach(&self) -> Reach {
-        match self.alone_since {
+        match self.fault {
             _ if self.driver.strong_count() == 0 => Reach::Unknown,
             None => Reach::Within,
             Some(_) => Reach::Lost,
         }
     }
 
-    fn record(&mut self, step: Step) {
-        if self.alone_since.is_none() {
-            self.journal.push(step);
-        }
-    }
-
-    fn on_change(&mut self, host: &Arc<Host>, has_waiters: bool) {
+    fn on_change(&mut self, host: &Arc<Host>, has_work: bool) {
         match self.reach() {
-            Reach::Unknown if has_waiters || !self.journal.is_empty() || self.wants_reset => {
+            Reach::Unknown if has_work || self.wants_reset || self.is_flushing() => {
                 let alive = Arc::new(());
                 self.driver = Arc::downgrade(&alive);
                 driver::spawn(self.link.clone(), host.clone(), alive);
@@ -154,16 +151,29 @@ impl Sharing for Replica {
         }
     }
 
-    fn on_reset(&mut self) {
-        self.journal.clear();
-        self.wants_reset = true;
+    fn on_host_hold(&mut self, until: Time) {
+        self.host_hold = self.host_hold.max(until);
     }
 
-    fn flush(&mut self) -> Option<Flush> {
-        if self.alone_since.is_some() {
-            return Some(Box::pin(async { Err(out_of_reach()) }));
+    fn on_reset(&mut self) {
+        self.forget_host_hold();
+        self.want_reset();
+    }
+
+    fn has_claim(&self) -> bool {
+        self.has_claim
+    }
+
+    fn flush(&mut self, has_news: bool) -> Option<Flush> {
+        if let Some(cause) = self
+            .fault
+            .as_deref()
+            .filter(|_| self.reach() == Reach::Lost)
+        {
+            let error = out_of_reach(cause);
+            return Some(Box::pin(async { Err(error) }));
         }
-        if self.journal.is_empty() && !self.wants_reset {
+        if !(has_news || self.is_sending || self.wants_reset) {
             return None;
         }
         let (sender, stored) = oneshot::channel();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use super::Meter;
+use super::{Fleet, Meter};
 use crate::{
     headers::{Id, Quota, Unit},
     pace::{
@@ -60,6 +60,10 @@ impl Meter {
             .saturating_mul(seen.in_flight.into())
             .min(amount(u64::MAX));
         meter.spend(others, Basis::Credit, seen.context.now);
+        meter.fleet = seen.fleet.map(|fleet| {
+            let of_other_workers = cost.saturating_mul(fleet.others_in_flight.into());
+            Box::new(Fleet::charged(of_other_workers.min(others)))
+        });
         meter.last_charged = Some(seen.ticket.mark());
         if !meter.terms.counts_requests() && seen.call.stated_cost(quota.unit.id()).is_some() {
             meter.costs.on_stated_cost(
@@ -98,6 +102,11 @@ impl Meter {
             reset: Reset::stated(quota, self.reset_bound(), TRANSIT, seen),
             is_refusal: seen.answer.kind.is_over_limit(),
             retry_after: seen.answer.signals.retry_after,
+            others: self
+                .fleet
+                .as_ref()
+                .and_then(|_| self.charge(seen.ticket))
+                .map_or(0, |charge| charge.others),
             departed: seen.ticket.departed,
             now: seen.context.now,
         }
@@ -170,6 +179,9 @@ impl Meter {
         let is_over_lone_limit = self.is_over_lone_limit(&charge, seen);
         self.ledger
             .on_stated(&charge, remaining, quota.reset_in.is_some(), seen);
+        self.fleet
+            .iter_mut()
+            .for_each(|fleet| fleet.on_ended(remaining));
         self.move_in_log(&charge, seen);
         let is_short = match remaining.filter(|_| self.terms.kind == Kind::Counted) {
             Some(remaining) => self.on_count(quota, remaining, &charge, seen),
@@ -240,7 +252,12 @@ impl Meter {
             &self.terms,
         );
         self.learn_cost_and_lag(&evidence, charge, seen);
-        if is_newest && self.ledger.has_count() {
+        // The count may include calls of other workers that we have yet to hear of. It is held against the credit
+        // when our news of it comes back among theirs.
+        let is_early = seen.fleet.is_some_and(|fleet| !fleet.is_alone)
+            && !evidence.is_refusal
+            && (1..self.ledger.credit()).contains(&remaining);
+        if is_newest && self.ledger.has_count() && !is_early {
             self.watch_for_stranger(&evidence, charge);
         }
 
@@ -252,6 +269,7 @@ impl Meter {
             remaining,
             reset,
             unseen,
+            may_lower: !is_early,
             has_stranger: self.stranger.trial(evidence.window, now).is_some(),
             is_latest_call: self.last_charged.is_some_and(|last| last.seq == ticket.seq),
         };

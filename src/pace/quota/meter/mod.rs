@@ -2,11 +2,14 @@
 //!
 //! `schedule` says when the quota lets a call go, and changes nothing. `learn` takes in answers.
 
+mod fleet;
 mod learn;
 mod schedule;
 
 use std::time::Duration;
 
+use self::fleet::Fleet;
+pub(crate) use self::fleet::unseen;
 use super::{
     Basis, Charge, Kind, Terms,
     ledger::Ledger,
@@ -50,6 +53,7 @@ pub(super) struct Meter {
     costs: RouteCosts,
     stranger: Stranger,
     lag: Lag,
+    fleet: Option<Box<Fleet>>,
 }
 
 impl Meter {
@@ -73,6 +77,7 @@ impl Meter {
             costs: RouteCosts::default(),
             stranger: Stranger::default(),
             lag: Lag::default(),
+            fleet: None,
         }
     }
 
@@ -99,9 +104,14 @@ impl Meter {
             terms: Terms { id, ..self.terms },
             born_seq: 0,
             shared_count: SharedCount::default(),
+            // None of what the copy has sent is news to other workers.
+            fleet: self
+                .fleet
+                .as_ref()
+                .map(|_| Box::new(Fleet::knowing(self.ledger.sent()))),
             ..self.clone()
         };
-        copy.on_abandoned(1.0);
+        copy.ledger.abandon_calls();
         copy
     }
 
@@ -177,6 +187,7 @@ impl Meter {
                 sent: cost,
                 done: 0,
                 witness: None,
+                others: 0,
             });
         }
         ticket
@@ -258,6 +269,7 @@ impl Meter {
             sent,
             done,
             witness: self.shared_count.witness(),
+            others: self.fleet.as_ref().map_or(0, |fleet| fleet.calls),
         }
     }
 
@@ -297,6 +309,7 @@ impl Meter {
     /// A call that was charged here, and may have counted, ended without stating this quota.
     pub fn on_unstated(&mut self, charge: &Charge, ticket: &Ticket, now: Time) {
         self.ledger.on_unstated(charge, ticket.seq);
+        self.fleet.iter_mut().for_each(|fleet| fleet.on_ended(None));
         self.on_no_count(charge, ticket, now);
     }
 
@@ -305,11 +318,6 @@ impl Meter {
         if charge.basis == Basis::Free {
             self.costs.on_ended_when_empty(ticket.cost_key, None, now);
         }
-    }
-
-    /// This share of the calls in flight will never be answered.
-    pub fn on_abandoned(&mut self, share: f64) {
-        self.ledger.on_abandoned(share);
     }
 
     pub fn hold_until(&mut self, until: Time) {

@@ -1,37 +1,27 @@
-//! The facts that workers share. `pace::snapshot` says what each field means.
+//! The facts that workers share, as a summary has them whole and an entry in part.
 
 use prost::Message;
 
-use super::{Stores, field_by_field};
+use super::{Skew, Stores, field_by_field};
 use crate::{headers::Unit, pace::snapshot};
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Facts {
-    #[prost(uint32, tag = "1")]
-    generation: u32,
-    #[prost(uint64, tag = "2")]
+    #[prost(uint64, tag = "1")]
     next_seq: u64,
-    #[prost(uint64, tag = "3")]
-    first_seq: u64,
-    #[prost(uint32, tag = "4")]
-    in_flight: u32,
-    #[prost(int64, tag = "5")]
+    #[prost(int64, tag = "2")]
     last_admitted: i64,
-    #[prost(int64, tag = "6")]
-    admitted_before: i64,
-    #[prost(message, optional, tag = "7")]
-    last_departed: Option<Mark>,
-    #[prost(uint64, tag = "8")]
+    #[prost(uint64, tag = "3")]
     asked_gap: u64,
-    #[prost(message, required, tag = "9")]
+    #[prost(message, required, tag = "4")]
     hold: Hold,
-    #[prost(message, required, tag = "10")]
+    #[prost(message, required, tag = "5")]
     budget: Budget,
-    #[prost(message, repeated, tag = "11")]
+    #[prost(message, repeated, tag = "6")]
     accounts: Vec<Account>,
 }
 
-field_by_field!(Facts stores snapshot::Facts: generation, next_seq, first_seq, in_flight, last_admitted, admitted_before, last_departed, asked_gap, hold, budget, accounts);
+field_by_field!(Facts stores snapshot::Facts: next_seq, last_admitted, asked_gap, hold, budget, accounts; ..Default::default());
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Mark {
@@ -103,45 +93,62 @@ pub(super) struct Quota {
     longest_reset: u64,
     #[prost(int64, tag = "3")]
     held_until: i64,
-    #[prost(uint64, tag = "4")]
-    born_seq: u64,
-    #[prost(int64, tag = "5")]
-    born_cost: i64,
-    #[prost(message, optional, tag = "6")]
+    #[prost(message, optional, tag = "4")]
     last_charged: Option<Mark>,
-    #[prost(message, required, tag = "7")]
+    #[prost(message, required, tag = "5")]
     ledger: Ledger,
-    #[prost(message, required, tag = "8")]
+    #[prost(message, required, tag = "6")]
     log: Log,
 }
 
-field_by_field!(Quota stores snapshot::Quota: terms, longest_reset, held_until, born_seq, born_cost, last_charged, ledger, log);
+/// Calls in flight belong to their workers, so what they were charged at the quota's birth is not stored.
+impl Stores<snapshot::Quota> for Quota {
+    fn write(quota: snapshot::Quota, skew: Skew) -> Quota {
+        Quota {
+            terms: Stores::write(quota.terms, skew),
+            longest_reset: Stores::write(quota.longest_reset, skew),
+            held_until: Stores::write(quota.held_until, skew),
+            last_charged: Stores::write(quota.last_charged, skew),
+            ledger: Stores::write(quota.ledger, skew),
+            log: Stores::write(quota.log, skew),
+        }
+    }
+
+    fn read(self, skew: Skew) -> snapshot::Quota {
+        snapshot::Quota {
+            terms: self.terms.read(skew),
+            longest_reset: self.longest_reset.read(skew),
+            held_until: self.held_until.read(skew),
+            born_seq: 0,
+            born_cost: 1,
+            last_charged: self.last_charged.read(skew),
+            ledger: self.ledger.read(skew),
+            log: self.log.read(skew),
+        }
+    }
+}
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Ledger {
     #[prost(int64, tag = "1")]
     credit: i64,
     #[prost(int64, tag = "2")]
-    sent: i64,
-    #[prost(int64, tag = "3")]
-    done: i64,
-    #[prost(int64, tag = "4")]
     remaining: i64,
-    #[prost(message, optional, tag = "5")]
+    #[prost(message, optional, tag = "3")]
     newest: Option<Mark>,
-    #[prost(int64, tag = "6")]
+    #[prost(int64, tag = "4")]
     stated_at: i64,
-    #[prost(message, optional, tag = "7")]
+    #[prost(message, optional, tag = "5")]
     reset: Option<Reset>,
-    #[prost(uint64, tag = "8")]
+    #[prost(uint64, tag = "6")]
     raised_from: u64,
-    #[prost(uint64, tag = "9")]
+    #[prost(uint64, tag = "7")]
     lowered_by: u64,
-    #[prost(message, required, tag = "10")]
+    #[prost(message, required, tag = "8")]
     scouts: Scouts,
 }
 
-field_by_field!(Ledger stores snapshot::Ledger: credit, sent, done, remaining, newest, stated_at, reset, raised_from, lowered_by, scouts);
+field_by_field!(Ledger stores snapshot::Ledger: credit, remaining, newest, stated_at, reset, raised_from, lowered_by, scouts; ..Default::default());
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Reset {
@@ -160,24 +167,24 @@ field_by_field!(Reset stores snapshot::Reset: earliest, likely, latest, grain);
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Log {
     #[prost(message, repeated, tag = "1")]
-    departed: Vec<Entry>,
+    departed: Vec<Spending>,
     #[prost(message, repeated, tag = "2")]
-    counted: Vec<Entry>,
+    counted: Vec<Spending>,
 }
 
 field_by_field!(Log stores snapshot::Log: departed, counted);
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Entry {
+pub(super) struct Spending {
     #[prost(int64, tag = "1")]
     first: i64,
     #[prost(int64, tag = "2")]
     last: i64,
-    #[prost(int64, tag = "3")]
+    #[prost(sint64, tag = "3")]
     amount: i64,
 }
 
-field_by_field!(Entry stores snapshot::Entry: first, last, amount);
+field_by_field!(Spending stores snapshot::Entry: first, last, amount);
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Account {
@@ -211,10 +218,10 @@ pub(super) struct Terms {
 }
 
 impl Stores<snapshot::Terms> for Terms {
-    fn write(terms: snapshot::Terms) -> Terms {
+    fn write(terms: snapshot::Terms, skew: Skew) -> Terms {
         Terms {
-            id: Stores::write(terms.id),
-            unit_id: Stores::write(terms.unit.id()),
+            id: Stores::write(terms.id, skew),
+            unit_id: Stores::write(terms.unit.id(), skew),
             unit_name: terms.unit.as_str().to_owned(),
             kind: match terms.kind {
                 snapshot::Kind::Counted => 0,
@@ -224,14 +231,14 @@ impl Stores<snapshot::Terms> for Terms {
             },
             limit: terms.limit,
             size: terms.size,
-            window: Stores::write(terms.window),
+            window: Stores::write(terms.window, skew),
         }
     }
 
-    fn read(self) -> snapshot::Terms {
+    fn read(self, skew: Skew) -> snapshot::Terms {
         snapshot::Terms {
-            id: self.id.read(),
-            unit: Unit::stored(self.unit_id.read(), &self.unit_name),
+            id: self.id.read(skew),
+            unit: Unit::stored(self.unit_id.read(skew), &self.unit_name),
             kind: match self.kind {
                 0 => snapshot::Kind::Counted,
                 1 => snapshot::Kind::Spread,
@@ -240,7 +247,7 @@ impl Stores<snapshot::Terms> for Terms {
             },
             limit: self.limit,
             size: self.size,
-            window: self.window.read(),
+            window: self.window.read(skew),
         }
     }
 }
@@ -273,7 +280,7 @@ pub(super) struct Draw {
 field_by_field!(Draw stores snapshot::Draw: quota, counter);
 
 impl Stores<snapshot::Counter> for u32 {
-    fn write(counter: snapshot::Counter) -> u32 {
+    fn write(counter: snapshot::Counter, _: Skew) -> u32 {
         match counter {
             snapshot::Counter::Shared => 0,
             snapshot::Counter::OfRoute => 1,
@@ -281,7 +288,7 @@ impl Stores<snapshot::Counter> for u32 {
         }
     }
 
-    fn read(self) -> snapshot::Counter {
+    fn read(self, _: Skew) -> snapshot::Counter {
         match self {
             1 => snapshot::Counter::OfRoute,
             2 => snapshot::Counter::OfOwner,

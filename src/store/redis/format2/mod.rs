@@ -1,116 +1,94 @@
-//! Redis format 2: a schema of its own, in the Protocol Buffers encoding.
+//! Redis format 2: a schema of its own, in the Protocol Buffers encoding. docs/redis-format.md says what each field means.
 //!
-//! Each field has a number that is never reused. Readers skip numbers that they do not know and take a missing
-//! field as zero, so a release can add fields without a new format. Times and spans are microseconds, and times
-//! are Unix times on Redis's clock.
+//! Each field has a number that is never reused. Readers skip numbers that they do not know and take a missing field as
+//! zero, so a release can add fields without a new format.
 
+mod entry;
 mod facts;
 mod guesses;
+mod summary;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
 use prost::Message;
 
-use self::{facts::Facts, guesses::Guesses};
-use super::roster::{self, Roster};
+use super::protocol::message::{Entry, Summary};
 use crate::{
     headers::Id,
     pace::{Time, snapshot::Snapshot},
 };
 
-/// One host's shared state.
-#[derive(Clone, Debug)]
-pub(super) struct Shared {
-    pub snapshot: Snapshot,
-    pub roster: Roster,
-    /// The last time that the user had reset the host when this was written. After a later reset, a reader keeps
-    /// only what a reset keeps.
-    pub last_reset: i64,
-}
+/// The newest format that this release reads, and the one that it writes.
+pub(super) const FORMAT: i64 = 2;
+/// An entry whose stamp is further than this from the time of its writing was written by another clock.
+const MAX_CLOCK_ERROR: Duration = Duration::from_secs(1);
 
-pub(super) fn encode(shared: Shared) -> Vec<u8> {
-    let host = Host {
-        facts: Stores::write(shared.snapshot.facts),
-        guesses: Stores::write(shared.snapshot.guesses),
-        workers: shared.roster.into_iter().map(Stores::write).collect(),
-        last_reset: shared.last_reset,
-    };
-    host.encode_to_vec()
+/// How far the stored times are ahead of those in memory, in microseconds.
+type Skew = i64;
+
+/// `now` is on the log's clock, which is `skew` ahead of ours.
+pub(super) fn encode_entry(entry: Entry, now: Time, skew: Skew) -> Vec<u8> {
+    entry::Entry::write(entry, now, skew).encode_to_vec()
 }
 
 /// `None` if the bytes are damaged.
-pub(super) fn decode(bytes: &[u8]) -> Option<Shared> {
-    let host = Host::decode(bytes).ok()?;
-    Some(Shared {
-        snapshot: Snapshot {
-            facts: host.facts.read(),
-            guesses: host.guesses.read(),
-        },
-        roster: host.workers.into_iter().map(Stores::read).collect(),
-        last_reset: host.last_reset,
-    })
+pub(super) fn decode_entry(bytes: &[u8], stamp: Time, skew: Skew) -> Option<Entry> {
+    let entry = entry::Entry::decode(bytes).ok()?;
+    let written = entry.written_at();
+    let is_other_clock = (stamp - written).max(written - stamp) > MAX_CLOCK_ERROR;
+    let error = written.as_micros().saturating_sub(stamp.as_micros());
+    Some(entry.read(if is_other_clock { error } else { 0 }, skew))
+}
+
+pub(super) fn encode_summary(summary: Summary, skew: Skew) -> Vec<u8> {
+    summary::Summary::write(summary, skew).encode_to_vec()
+}
+
+/// `None` if the bytes are damaged.
+pub(super) fn decode_summary(bytes: &[u8], skew: Skew) -> Option<Summary> {
+    Some(summary::Summary::decode(bytes).ok()?.read(skew))
+}
+
+/// Moves the times in a state of format 1 from Redis's clock to ours.
+pub(super) fn on_our_clock(snapshot: Snapshot, skew: Skew) -> Snapshot {
+    Snapshot {
+        facts: facts::Facts::write(snapshot.facts, 0).read(skew),
+        guesses: Option::<guesses::Guesses>::write(snapshot.guesses, 0).read(skew),
+    }
 }
 
 /// This type is how the schema stores a `T`.
 trait Stores<T> {
-    fn write(value: T) -> Self;
-    fn read(self) -> T;
+    fn write(value: T, skew: Skew) -> Self;
+    fn read(self, skew: Skew) -> T;
 }
 
-/// Makes a message store a struct that has fields of the same names.
+/// Makes a message store a struct that has fields of the same names. After `..` comes what its other fields are read as.
 macro_rules! field_by_field {
-    ($message:ident stores $value:path: $($field:ident),*) => {
+    ($message:ident stores $value:path: $($field:ident),* $(; ..$rest:expr)?) => {
         impl Stores<$value> for $message {
-            fn write(value: $value) -> $message {
-                $message { $($field: Stores::write(value.$field)),* }
+            fn write(value: $value, skew: super::Skew) -> $message {
+                $message { $($field: Stores::write(value.$field, skew)),* }
             }
 
-            fn read(self) -> $value {
-                $value { $($field: self.$field.read()),* }
+            fn read(self, skew: super::Skew) -> $value {
+                $value { $($field: self.$field.read(skew),)* $(..$rest)? }
             }
         }
     };
 }
 use field_by_field;
 
-#[derive(Clone, PartialEq, Message)]
-struct Host {
-    #[prost(message, required, tag = "1")]
-    facts: Facts,
-    #[prost(message, optional, tag = "2")]
-    guesses: Option<Guesses>,
-    #[prost(message, repeated, tag = "3")]
-    workers: Vec<Worker>,
-    #[prost(int64, tag = "4")]
-    last_reset: i64,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct Worker {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    #[prost(int64, tag = "2")]
-    lease: i64,
-    #[prost(uint32, tag = "3")]
-    in_flight: u32,
-    #[prost(uint64, tag = "4")]
-    served: u64,
-    #[prost(int64, optional, tag = "5")]
-    due: Option<i64>,
-    #[prost(uint64, tag = "6")]
-    version: u64,
-}
-
-field_by_field!(Worker stores roster::Worker: id, lease, in_flight, served, due, version);
-
 macro_rules! stored_as {
     ($($value:ty => $stored:ty: $write:expr, $read:expr;)*) => {$(
         impl Stores<$value> for $stored {
-            fn write(value: $value) -> $stored {
+            fn write(value: $value, _: Skew) -> $stored {
                 $write(value)
             }
 
-            fn read(self) -> $value {
+            fn read(self, _: Skew) -> $value {
                 $read(self)
             }
         }
@@ -124,59 +102,38 @@ stored_as! {
     u64 => u64: u64::from, u64::from;
     i64 => i64: i64::from, i64::from;
     Id => u32: Id::as_number, Id::from_number;
-    Time => i64: Time::as_micros, Time::from_micros;
     Duration => u64: |span: Duration| u64::try_from(span.as_micros()).unwrap_or(u64::MAX), Duration::from_micros;
 }
 
-impl<T, S: Stores<T>> Stores<Option<T>> for Option<S> {
-    fn write(value: Option<T>) -> Option<S> {
-        value.map(S::write)
+impl Stores<Time> for i64 {
+    fn write(time: Time, skew: Skew) -> i64 {
+        time.on_clock_ahead_by(skew).as_micros()
     }
 
-    fn read(self) -> Option<T> {
-        self.map(S::read)
+    fn read(self, skew: Skew) -> Time {
+        Time::from_micros(self).on_clock_ahead_by(skew.saturating_neg())
+    }
+}
+
+impl<T, S: Stores<T>> Stores<Option<T>> for Option<S> {
+    fn write(value: Option<T>, skew: Skew) -> Option<S> {
+        value.map(|value| S::write(value, skew))
+    }
+
+    fn read(self, skew: Skew) -> Option<T> {
+        self.map(|stored| stored.read(skew))
     }
 }
 
 impl<T, S: Stores<T>> Stores<Vec<T>> for Vec<S> {
-    fn write(value: Vec<T>) -> Vec<S> {
-        value.into_iter().map(S::write).collect()
+    fn write(value: Vec<T>, skew: Skew) -> Vec<S> {
+        value
+            .into_iter()
+            .map(|value| S::write(value, skew))
+            .collect()
     }
 
-    fn read(self) -> Vec<T> {
-        self.into_iter().map(S::read).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::{
-        super::format1::{self, tests::*},
-        *,
-    };
-
-    fn busy() -> Vec<u8> {
-        let (snapshot, roster) = format1::decode(BUSY).unwrap();
-        encode(Shared {
-            snapshot,
-            roster,
-            last_reset: 0,
-        })
-    }
-
-    #[test]
-    fn a_state_from_format_1_is_stored_whole_and_unknown_fields_are_skipped() {
-        // Field 99, holding the number 1.
-        for extra in [&[][..], &[0x98, 0x06, 0x01]] {
-            let shared = decode(&[&busy()[..], extra].concat()).unwrap();
-            assert_is_the_busy_sample(&shared.snapshot, &shared.roster);
-        }
-    }
-
-    /// Every later release must read these bytes whole.
-    #[test]
-    fn the_sample_opens_whole() {
-        let shared = decode(include_bytes!("../../../../tests/formats/redis-2.bin")).unwrap();
-        assert_is_the_busy_sample(&shared.snapshot, &shared.roster);
+    fn read(self, skew: Skew) -> Vec<T> {
+        self.into_iter().map(|stored| stored.read(skew)).collect()
     }
 }

@@ -1,5 +1,7 @@
 //! Holds, the scouts that end them, backoff, and giving up.
 
+mod fleet;
+
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
@@ -158,19 +160,19 @@ impl Hold {
         self.until <= now && (self.is_accepting || ticket.seq >= self.began.seq)
     }
 
-    pub fn on_send(&mut self, ticket: &Ticket, context: Context<'_>) {
+    pub fn on_send(&mut self, seq: u64, context: Context<'_>) {
         if self.gave_up(false) {
             self.scouts
                 .pause_until(context.now + GIVEN_UP_SCOUT_INTERVAL);
         } else if !self.is_accepting {
             self.scouts
-                .on_send(ticket.seq, context.timing.scout_interval(), context.now);
+                .on_send(seq, context.timing.scout_interval(), context.now);
         }
     }
 
     /// A scout that will bring no news makes way for the next.
-    pub fn on_no_news(&mut self, ticket: &Ticket) {
-        self.scouts.on_no_news(ticket.seq);
+    pub fn on_no_news(&mut self, seq: u64) {
+        self.scouts.on_no_news(seq);
     }
 
     /// Any answer that is not a refusal. Returns whether it ends the scouting that follows a hold.

@@ -1,9 +1,11 @@
 //! What sharing through Redis costs: round trips, latency, and calls a second on one host.
 //!
-//! `cargo bench --bench redis --features redis`. It starts its own `redis-server`.
+//! `cargo bench --bench redis --features redis`. It starts its own `redis-server`. Add `-- near` or `-- far` for one half.
 
+mod far;
+mod proxy;
 #[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../tests/redis/server.rs"]
+#[path = "../../tests/redis/server.rs"]
 mod server;
 
 use std::{
@@ -66,10 +68,10 @@ async fn alone(redis: &Redis) {
         calls.push(timed(call(&layer, Duration::ZERO)).await);
     }
     let [ping, added] = [pings, calls].map(|mut times| *times.select_nth_unstable(SAMPLES / 2).1);
-    let (swaps, ratio) = (redis.swaps(), added.div_duration_f64(ping));
+    let (commands, ratio) = (redis.commands(), added.div_duration_f64(ping));
     println!(
         "alone, back to back: {:.2} round trips a call; median {added:.0?} added, PING {ping:.0?}, ratio {ratio:.2}",
-        swaps as f64 / SAMPLES as f64
+        commands as f64 / SAMPLES as f64
     );
 
     for _ in 0..200 {
@@ -78,10 +80,10 @@ async fn alone(redis: &Redis) {
     }
     println!(
         "alone, with pauses: {:.2} round trips a call",
-        (redis.swaps() - swaps) as f64 / 200.0
+        (redis.commands() - commands) as f64 / 200.0
     );
-    let size = redis.ask::<u64>("HSTRLEN tower-pace:{api.example.com} facts");
-    println!("stored state: {size} bytes");
+    let size = redis.ask::<u64>("MEMORY USAGE tower-pace:{api.example.com} SAMPLES 0");
+    println!("the key takes {size} bytes");
 }
 
 /// Prints how many calls its callers made.
@@ -123,7 +125,7 @@ fn fleet(workers: usize) {
     );
     let (rate, trips) = (
         calls / start.elapsed().as_secs_f64(),
-        redis.swaps() as f64 / calls,
+        redis.commands() as f64 / calls,
     );
     println!(
         "| {workers} | {rate:.0} | {trips:.3} | {:.2} |",
@@ -136,6 +138,16 @@ async fn main() {
     if let Ok(url) = std::env::var("TOWER_PACE_WORKER") {
         return work(&url).await;
     }
+    let is_asked = |half: &str| std::env::args().any(|argument| argument == half);
+    if !is_asked("far") {
+        near().await;
+    }
+    if !is_asked("near") {
+        far::run().await;
+    }
+}
+
+async fn near() {
     alone(&Redis::start(&[])).await;
     println!(
         "| Workers | Calls a second | Round trips a call | Least worker's share of the mean |\n|-:|-:|-:|-:|"

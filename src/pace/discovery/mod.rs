@@ -1,6 +1,8 @@
 //! The limits of a host that does not state them: which refusals are evidence for which guess, and the waits that
 //! follow from the guesses.
 
+mod fleet;
+
 use std::time::Duration;
 
 use super::{
@@ -47,6 +49,15 @@ pub(super) struct Traffic {
     pub is_scouting: bool,
 }
 
+/// What the guesses say of a call that goes.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Leave {
+    /// It goes although a guess caps the calls in flight below that.
+    pub is_over_cap: bool,
+    /// The least time between the previous departure and its own.
+    pub gap: Duration,
+}
+
 impl Discovery {
     fn live_pace(&self, now: Time) -> Option<&Pace> {
         self.pace.as_ref().filter(|pace| !pace.has_ended(now))
@@ -69,7 +80,7 @@ impl Discovery {
     }
 
     /// The most calls that this worker may have in flight.
-    fn width(&self, has_budget: bool, context: Context<'_>) -> u32 {
+    pub fn width(&self, has_budget: bool, context: Context<'_>) -> u32 {
         let width = match self.cap(context.rules, context.now) {
             // After a hold the cap is approached from below, since the limit may have barely begun to refill.
             Some(cap) => cap.min(self.slow_start.width_from(2)),
@@ -118,32 +129,27 @@ impl Discovery {
     }
 
     /// `held_until` tells time spent under a hold from time spent idle.
-    pub fn on_send(
-        &mut self,
-        ticket: &mut Ticket,
-        traffic: Traffic,
-        held_until: Time,
-        context: Context<'_>,
-    ) {
+    pub fn on_send(&mut self, traffic: Traffic, held_until: Time, context: Context<'_>) -> Leave {
         let Context {
             rules, share, now, ..
         } = context;
+        let mut leave = Leave::default();
         self.forget_what_has_ended(rules, now);
         if traffic.in_flight == 0 {
             self.cycles
                 .on_idle(now - self.last_active.max(held_until).max(self.next_slot));
         } else if traffic.in_flight >= self.width(traffic.has_budget, context) {
             self.slow_start.on_silence(traffic.in_flight);
-            ticket.is_over_cap = true;
+            leave.is_over_cap = true;
         }
-        if traffic.in_flight == 0 || ticket.is_over_cap {
+        if traffic.in_flight == 0 || leave.is_over_cap {
             self.silent_since = now;
         }
         self.cycles.on_send();
         if rules.crawler && !traffic.has_budget {
             let gap = self.crawl.gap();
             self.next_slot = now + gap * share;
-            ticket.gap = ticket.gap.max(gap - gap / 10);
+            leave.gap = gap - gap / 10;
         } else if let Some(pace) = &mut self.pace {
             let was_kept = now - self.next_slot <= CATCH_UP.max(pace.gap() / 2);
             if was_kept {
@@ -153,12 +159,13 @@ impl Discovery {
             let is_on_time = self.next_slot <= now && now - self.next_slot <= CATCH_UP;
             // A call that goes before its slot is a test, and must not be sent back as it departs.
             if self.next_slot <= now {
-                ticket.gap = ticket.gap.max((gap / 2).saturating_sub(CATCH_UP));
+                leave.gap = (gap / 2).saturating_sub(CATCH_UP);
             }
             self.next_slot = if is_on_time { self.next_slot } else { now } + gap;
         }
         self.last_sent = now;
         self.last_active = now;
+        leave
     }
 
     fn forget_what_has_ended(&mut self, rules: &Rules, now: Time) {
@@ -231,7 +238,7 @@ impl Discovery {
     ) {
         self.slow_down_crawler(ticket);
         if !is_scout {
-            self.halve(ticket, in_flight, now);
+            self.halve(ticket.level, in_flight, now);
         }
     }
 
@@ -241,29 +248,26 @@ impl Discovery {
         self.cycles.on_burst(ticket.mark(), was_crowded);
         self.cap.on_refused(ticket.level);
         if !is_scout && was_crowded || ticket.is_over_cap {
-            self.halve(ticket, in_flight, now);
+            self.halve(ticket.level, in_flight, now);
         }
     }
 
-    /// Another refusal of the same burst. `in_flight` includes the call.
-    pub fn on_same_burst(&mut self, ticket: &Ticket, in_flight: u32, now: Time) {
+    /// Another refusal of the same burst, of a call that left with `level` in flight. Both counts include the call.
+    pub fn on_same_burst(&mut self, level: u32, in_flight: u32, now: Time) {
         let is_second = self.cycles.on_same_burst() == 2;
-        if is_second && self.cap.get().is_none_or(|cap| cap >= ticket.level) {
-            self.halve(ticket, in_flight, now);
+        if is_second && self.cap.get().is_none_or(|cap| cap >= level) {
+            self.halve(level, in_flight, now);
         }
-        self.cap.on_same_burst(ticket.level);
+        self.cap.on_same_burst(level);
     }
 
-    fn halve(&mut self, ticket: &Ticket, in_flight: u32, now: Time) {
+    fn halve(&mut self, level: u32, in_flight: u32, now: Time) {
         // Where a pace is kept, it is the likelier cause, unless a cap has been confirmed. The cap then grows back
         // unchecked.
         let may_be_cap = self.pace.is_none() || self.cap.is_confirmed();
-        if !(may_be_cap && self.cap.on_ceiling_refused(ticket.level, now)) {
-            self.cap.on_burst(
-                may_be_cap.then_some(ticket.level),
-                ticket.level.max(in_flight),
-                now,
-            );
+        if !(may_be_cap && self.cap.on_ceiling_refused(level, now)) {
+            self.cap
+                .on_burst(may_be_cap.then_some(level), level.max(in_flight), now);
             self.slow_start.restart();
         }
     }

@@ -1,5 +1,7 @@
 //! The facts about one counted quota: its credit, its last count, and the reset that promises more.
 
+mod fleet;
+
 use std::{ops::RangeInclusive, time::Duration};
 
 use super::{Basis, Charge, credit::Credit};
@@ -39,6 +41,8 @@ pub(super) struct Count {
     /// Someone else is believed to spend the quota, so the count says nothing of calls sent after this one.
     pub has_stranger: bool,
     pub is_latest_call: bool,
+    /// Whether a count below the credit lowers it.
+    pub may_lower: bool,
 }
 
 impl Ledger {
@@ -54,6 +58,10 @@ impl Ledger {
     pub fn total(&self) -> RangeInclusive<i64> {
         let sent = self.credit.sent();
         self.credit().wrapping_add(sent)..=self.remaining.max(self.credit()).wrapping_add(sent)
+    }
+
+    pub fn sent(&self) -> i64 {
+        self.credit.sent()
     }
 
     pub fn sent_after(&self, charge: &Charge) -> i64 {
@@ -116,11 +124,10 @@ impl Ledger {
         self.last_unanswered = self.last_unanswered.max(Some(seq));
     }
 
-    /// This share of the calls in flight will never be answered.
-    pub fn on_abandoned(&mut self, share: f64) {
-        let lost = (self.credit.in_flight() as f64 * share) as i64;
-        if lost > 0 {
-            self.credit.finish(lost, None);
+    /// The calls in flight will never be answered.
+    pub fn abandon_calls(&mut self) {
+        if self.in_flight() > 0 {
+            self.credit.finish(self.in_flight(), None);
         }
     }
 
@@ -150,12 +157,7 @@ impl Ledger {
         let (ticket, now) = (seen.ticket, seen.context.now);
         let (before, is_first, is_newest) =
             (self.credit(), !self.has_count(), self.is_newest(ticket));
-        if let Some(reset) = count.reset {
-            self.quiet_reset = self
-                .quiet_reset
-                .filter(|known| known.latest > reset.latest)
-                .or(Some(reset));
-        }
+        self.note_quiet_reset(count.reset);
         let (floor, is_own_floor) = self.floor(count, charge);
         // A call that was charged only now does not know which others were in flight beside it.
         let knows_company = charge.basis != Basis::Unforeseen || self.in_flight() == 0;
@@ -164,7 +166,7 @@ impl Ledger {
                 .set_available(count.remaining - self.in_flight() - count.unseen.unwrap_or(0));
         } else if floor > before && ticket.seq >= self.lowered_by && knows_company {
             self.credit.set_available(floor);
-        } else if is_newest {
+        } else if is_newest && count.may_lower {
             self.lower(count, charge, ticket.seq);
         }
 
@@ -182,7 +184,7 @@ impl Ledger {
             self.set_reset(count.reset, now);
         } else if let Some(reset) = count.reset {
             if ticket.seq >= self.raised_from || is_own_floor && floor == before {
-                self.narrow_reset(reset, ticket);
+                self.narrow_reset(reset, ticket.admitted, is_newest);
             } else if is_newest && self.reset.is_none() {
                 self.reset = Some(reset);
             }
@@ -192,6 +194,11 @@ impl Ledger {
             self.newest = Some(ticket.mark());
             self.last_unanswered = self.last_unanswered.filter(|seq| *seq > ticket.seq);
         }
+    }
+
+    fn note_quiet_reset(&mut self, reset: Option<Reset>) {
+        let resets = self.quiet_reset.into_iter().chain(reset);
+        self.quiet_reset = resets.max_by_key(|reset| reset.latest);
     }
 
     /// The best floor on credit that this answer gives, and whether its own count is what gives it.
@@ -224,13 +231,13 @@ impl Ledger {
     }
 
     /// Takes in a reset that promises a unit beyond all that has been sent or credited.
-    fn narrow_reset(&mut self, stated: Reset, ticket: &Ticket) {
+    fn narrow_reset(&mut self, stated: Reset, admitted: Time, is_newest: bool) {
         let is_later = self.reset.is_none_or(|known| stated.latest > known.latest);
         let comparable = self
             .reset
-            .filter(|known| ticket.admitted < known.latest && !self.scouts.are_out());
+            .filter(|known| admitted < known.latest && !self.scouts.are_out());
         let same = comparable.and_then(|known| known.intersect(stated));
-        if same.is_some() || self.is_newest(ticket) || is_later {
+        if same.is_some() || is_newest || is_later {
             self.reset = same.or(Some(stated));
             self.scouts.end();
         }

@@ -4,6 +4,8 @@
 //! usually draw on, and how many new routes have confirmed that. A new route is guessed to be like the narrowest of
 //! its families that has been seen: `GET /search/code` like `GET /search/issues`, or else like any other `GET`.
 
+mod fleet;
+
 use foldhash::{HashMap, HashMapExt};
 use smallvec::SmallVec;
 
@@ -69,6 +71,8 @@ pub(super) struct Routes {
     differ: bool,
     /// Counts the answers, to tell which entries were used last.
     clock: u64,
+    /// In a fleet, the entries that this worker may have changed since its last news, as they were before.
+    before: Option<Box<fleet::Before>>,
 }
 
 /// A route, a family, or one owner on a route whose quotas vary by owner.
@@ -175,6 +179,12 @@ impl Routes {
     }
 
     fn entry(&mut self, id: Id) -> &mut Entry {
+        self.note_change(id);
+        self.entry_for_others(id)
+    }
+
+    /// For a change that the other workers know of.
+    fn entry_for_others(&mut self, id: Id) -> &mut Entry {
         if self.entries.len() >= MAX_ENTRIES && !self.entries.contains_key(&id) {
             self.forget_half();
         }
@@ -210,7 +220,9 @@ impl Routes {
     /// A call that tested the guess for its route was refused, so the guess holds for all the time that was left.
     pub fn on_test_refused(&mut self, route: &Route, wait: std::time::Duration) {
         let guess = self.look_up(route).guess;
-        if let Some(family) = guess.and_then(|guess| self.entries.get_mut(&guess.family)) {
+        if let Some(guess) = guess.filter(|guess| self.entries.contains_key(&guess.family)) {
+            self.note_change(guess.family);
+            let family = self.entries.entry(guess.family).or_default();
             family.likeness.confirm_for(wait);
         }
     }
@@ -285,6 +297,7 @@ impl Routes {
 
     /// One route has shown that each owner has its own count of a quota, which is taken to hold on the others too.
     pub fn count_by_owner(&mut self, quota: Id) {
+        self.note_change_to_all();
         let draws = self.entries.values_mut().flat_map(|entry| &mut entry.draws);
         draws
             .filter(|draw| **draw == Draw::shared(quota))
@@ -294,6 +307,7 @@ impl Routes {
 
     /// The route with this id has its own count of a quota.
     pub fn count_by_route(&mut self, route: Id, quota: Id) {
+        self.note_change(route);
         let draws = self
             .entries
             .get_mut(&route)
@@ -329,13 +343,7 @@ impl Routes {
     }
 
     pub fn snapshot(&self) -> (Vec<snapshot::Route>, bool) {
-        let save = |(id, entry): (&Id, &Entry)| snapshot::Route {
-            id: *id,
-            draws: entry.draws.to_vec(),
-            confirmations: Some(entry.likeness.confirmations()),
-            is_assumed: entry.is_assumed,
-            varies_by_owner: entry.varies_by_owner,
-        };
+        let save = |(id, entry): (&Id, &Entry)| entry.saved(*id);
         let mut routes: Vec<_> = self.entries.iter().map(save).collect();
         routes.sort_unstable_by_key(|route| route.id);
         (routes, self.differ)
@@ -345,13 +353,8 @@ impl Routes {
     pub fn restore(&mut self, saved: &[snapshot::Route], differ: bool) {
         let mut entries = HashMap::with_capacity(saved.len().min(MAX_ENTRIES));
         for route in saved.iter().take(MAX_ENTRIES) {
-            let entry = Entry {
-                draws: route.draws.iter().copied().take(MAX_DRAWS).collect(),
-                likeness: Likeness::restored(route.confirmations),
-                is_assumed: route.is_assumed,
-                varies_by_owner: route.varies_by_owner,
-                ..self.entries.remove(&route.id).unwrap_or_default()
-            };
+            let mut entry = self.entries.remove(&route.id).unwrap_or_default();
+            entry.restore(route);
             entries.insert(route.id, entry);
         }
         self.entries = entries;
@@ -360,6 +363,23 @@ impl Routes {
 }
 
 impl Entry {
+    fn saved(&self, id: Id) -> snapshot::Route {
+        snapshot::Route {
+            id,
+            draws: self.draws.to_vec(),
+            confirmations: Some(self.likeness.confirmations()),
+            is_assumed: self.is_assumed,
+            varies_by_owner: self.varies_by_owner,
+        }
+    }
+
+    fn restore(&mut self, saved: &snapshot::Route) {
+        self.draws = saved.draws.iter().copied().take(MAX_DRAWS).collect();
+        self.likeness = Likeness::restored(saved.confirmations);
+        self.is_assumed = saved.is_assumed;
+        self.varies_by_owner = saved.varies_by_owner;
+    }
+
     /// Whether an answer for another owner than the last states quotas in place of this entry's.
     fn is_replaced_for(&self, route: &Route, stated: &[Draw]) -> bool {
         let lacks = |these: &[Draw], those: &[Draw]| {

@@ -1,9 +1,16 @@
 //! Limits that the user wrote down.
 
+mod fleet;
+mod ration;
+
 use std::{collections::BTreeMap, time::Duration};
 
 use smallvec::SmallVec;
 
+pub(crate) use self::{
+    fleet::Absent,
+    ration::{Seat, View},
+};
 use super::{
     Call, Costs, Denial, Reason, Rules, Ticket, Time, Wait, WrittenLimit,
     call::{AverageCost, amount, cost_in},
@@ -19,18 +26,22 @@ const MAX_ACCOUNTS: usize = 1 << 18;
 /// Empty accounts are looked for once there are this many, and then each time that their number has doubled.
 const FIRST_SWEEP: usize = 64;
 
+/// An account's id and span.
+type Key = (Id, Duration);
+
 /// What has been spent under the policy's limits. A limit has one *account*, or one for each value of its key.
 ///
 /// Accounts go by id and span, so workers whose policies differ can share them. The id of a limit with `only` or
 /// `per_key` includes its place among such limits, so those must be in the same order in all workers.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Written {
-    accounts: BTreeMap<(Id, Duration), Log>,
+    accounts: BTreeMap<Key, Log>,
     /// The guess at the cost of calls that state none, for each limit.
     averages: Vec<AverageCost>,
     sweep_at: usize,
     /// No sweep comes before this.
     next_sweep: Time,
+    fleet: Option<Box<fleet::Fleet>>,
 }
 
 /// What one attempt was charged under one limit.
@@ -40,6 +51,18 @@ pub(super) struct Spent {
     limit: usize,
     account: Id,
     cost: i64,
+}
+
+impl Spent {
+    fn key(&self, rules: &Rules) -> Key {
+        (self.account, rules.limits[self.limit].per)
+    }
+
+    /// How much of the limit a call of this priority may use.
+    fn count(&self, call: &Call, rules: &Rules) -> i64 {
+        let count = amount(rules.limits[self.limit].count);
+        count - rules.reserve(count, call.bulk)
+    }
 }
 
 /// What an answered attempt is entered with, so that its cost can be corrected later.
@@ -141,12 +164,21 @@ impl Written {
         })
     }
 
-    fn open(&mut self, spent: &Spent, rules: &Rules) -> (&mut Log, Span) {
-        let per = rules.limits[spent.limit].per;
-        (
-            self.accounts.entry((spent.account, per)).or_default(),
-            span(per),
-        )
+    fn open(&mut self, key: Key) -> &mut Log {
+        let log = self.accounts.entry(key).or_default();
+        if let Some(fleet) = &mut self.fleet {
+            fleet.touched.insert(key);
+            log.keep_changes(span(key.1));
+        }
+        log
+    }
+
+    /// Makes a change to the account of a call that was admitted at `admitted`, and to the worker's ration.
+    fn change(&mut self, key: Key, admitted: Time, change: impl Fn(&mut Log, Span)) {
+        change(self.open(key), span(key.1));
+        if let Some(own) = self.ration().and_then(|ration| ration.own(key, admitted)) {
+            change(own, span(key.1));
+        }
     }
 
     /// Stands for the accounts that a call needs. Calls that need different ones do not wait for each other.
@@ -155,42 +187,34 @@ impl Written {
         needed.fold(Id::EMPTY, |needs, spent| needs.and_id(spent.account))
     }
 
-    /// `share` is the number of workers that each keep these accounts on their own.
     pub fn check(
         &self,
         call: &Call,
         rules: &Rules,
-        share: u32,
         now: Time,
         wait: &mut Wait,
     ) -> Result<(), Denial> {
-        for Spent {
-            limit: position,
-            account,
-            cost,
-        } in self.charges(call, rules).filter(|spent| spent.cost > 0)
-        {
-            let limit = &rules.limits[position];
-            let (count, span) = (amount(limit.count), span(limit.per));
-            if cost > count {
+        let empty = Log::default();
+        for spent in self.charges(call, rules).filter(|spent| spent.cost > 0) {
+            let (limit, key) = (&rules.limits[spent.limit], spent.key(rules));
+            let ((part, cost), span) = (spent.part_and_cost(rules), span(limit.per));
+            if cost > amount(limit.count) {
                 return Err(Denial::NeverFits {
                     unit: limit.unit,
                     cost: cost as u64,
                     limit: limit.count,
                 });
             }
-            let claim = wait.draw_on(account.and_number(position as u64));
-            let Some(log) = self.accounts.get(&(account, limit.per)) else {
-                if self.accounts.len() >= MAX_ACCOUNTS && now < self.next_sweep {
-                    return Err(Denial::TooManyKeys {
-                        limit: MAX_ACCOUNTS,
-                    });
-                }
-                continue;
-            };
-            let allowed = (count - rules.reserve(count, call.bulk)) / i64::from(share) - cost;
-            let until = log.falls_to(allowed.max(0), now, span);
-            wait.soft(until, Reason::WrittenLimit, claim);
+            let (claim, log) = (wait.draw_on(part.key()), self.accounts.get(&key));
+            if log.is_none() && self.accounts.len() >= MAX_ACCOUNTS && now < self.next_sweep {
+                return Err(Denial::TooManyKeys {
+                    limit: MAX_ACCOUNTS,
+                });
+            }
+            let (log, count) = (log.unwrap_or(&empty), spent.count(call, rules));
+            let until = log.falls_to((count - cost).max(0), now, span);
+            let fits = self.fits_from(key, log, count, cost, now);
+            wait.soft(until.max(fits), Reason::WrittenLimit, claim);
             let is_estimated = call.is_estimated_in(limit.unit) && until > now;
             wait.rests_on_estimates |= is_estimated;
             match log.awaits_answers() {
@@ -206,11 +230,7 @@ impl Written {
         if rules.limits.is_empty() {
             return;
         }
-        if self.accounts.len() >= self.sweep_at.max(FIRST_SWEEP)
-            && ticket.admitted >= self.next_sweep
-        {
-            self.sweep(ticket.admitted);
-        }
+        self.sweep_if_due(ticket.admitted);
         ticket.written.extend(self.charges(call, rules));
         self.averages
             .resize(rules.limits.len(), AverageCost::default());
@@ -221,15 +241,22 @@ impl Written {
             {
                 self.averages[spent.limit].record_stated(spent.cost);
             }
-            let (log, span) = self.open(spent, rules);
-            log.on_send(spent.cost, ticket.departed, span);
+            self.change(spent.key(rules), ticket.admitted, |log, span| {
+                log.on_send(spent.cost, ticket.departed, span);
+            });
         }
     }
 
     /// Drops the accounts whose spending no longer counts.
-    fn sweep(&mut self, now: Time) {
+    fn sweep_if_due(&mut self, now: Time) {
+        if self.accounts.len() < self.sweep_at.max(FIRST_SWEEP) || now < self.next_sweep {
+            return;
+        }
         self.accounts
             .retain(|(_, per), log| log.used(now, span(*per)) > 0);
+        if let Some(fleet) = &mut self.fleet {
+            fleet.on_sweep(&self.accounts, now);
+        }
         self.sweep_at = (self.accounts.len() * 2).min(MAX_ACCOUNTS);
         // A table that is nearly full would otherwise be swept for each new key.
         let is_crowded = self.sweep_at == MAX_ACCOUNTS;
@@ -240,30 +267,30 @@ impl Written {
     pub fn on_late_departure(&mut self, ticket: &Ticket, rules: &Rules, now: Time) -> bool {
         let mut fits = true;
         for spent in ticket.written.iter().filter(|spent| spent.cost > 0) {
-            let (log, span) = self.open(spent, rules);
-            log.on_refund(spent.cost, ticket.departed);
-            fits &= log.falls_to(
-                amount(rules.limits[spent.limit].count) - spent.cost,
-                now,
-                span,
-            ) <= now;
-            log.on_send(spent.cost, now, span);
+            let key = spent.key(rules);
+            self.change(key, ticket.admitted, |log, span| {
+                log.on_refund(spent.cost, ticket.departed);
+                log.on_send(spent.cost, now, span);
+            });
+            let count = amount(rules.limits[spent.limit].count);
+            fits &= self.open(key).falls_to(count, now, span(key.1)) <= now;
         }
         fits
     }
 
     pub fn on_refund(&mut self, ticket: &Ticket, rules: &Rules) {
         for spent in &ticket.written {
-            self.open(spent, rules)
-                .0
-                .on_refund(spent.cost, ticket.departed);
+            self.change(spent.key(rules), ticket.admitted, |log, _| {
+                log.on_refund(spent.cost, ticket.departed);
+            });
         }
     }
 
     pub fn on_answer(&mut self, ticket: &Ticket, rules: &Rules, now: Time) {
         for spent in &ticket.written {
-            let (log, span) = self.open(spent, rules);
-            log.on_answer(spent.cost, spent.cost, ticket.departed, now, span);
+            self.change(spent.key(rules), ticket.admitted, |log, span| {
+                log.on_answer(spent.cost, spent.cost, ticket.departed, now, span);
+            });
         }
     }
 
@@ -276,12 +303,13 @@ impl Written {
             if let Some(average) = self.averages.get_mut(spent.limit) {
                 average.record_inferred(real as f64);
             }
-            let (log, span) = self.open(spent, rules);
-            if real > spent.cost {
-                log.enter(real - spent.cost, now, span);
-            } else {
-                log.give_back(spent.cost - real, bill.departed, bill.answered, span);
-            }
+            self.change(spent.key(rules), bill.departed, |log, span| {
+                if real > spent.cost {
+                    log.enter(real - spent.cost, now, span);
+                } else {
+                    log.give_back(spent.cost - real, bill.departed, bill.answered, span);
+                }
+            });
         }
     }
 
@@ -317,20 +345,5 @@ impl Written {
         self.accounts = saved
             .map(|saved| ((saved.id, saved.per), Log::restored(&saved.log)))
             .collect();
-    }
-
-    pub fn divide(&mut self, parts: u32) {
-        self.accounts.values_mut().for_each(|log| log.divide(parts));
-    }
-
-    /// Enters what a worker spent on its own since `since`.
-    pub fn absorb(&mut self, alone: &Written, since: Time, now: Time) {
-        for (&(id, per), own) in &alone.accounts {
-            let spent = own.counted_since(since.max(now - per));
-            self.accounts
-                .entry((id, per))
-                .or_default()
-                .enter(spent, now, span(per));
-        }
     }
 }

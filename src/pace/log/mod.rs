@@ -1,7 +1,10 @@
 //! What we spent of late, in a bounded number of entries.
 
+mod fleet;
+
 use std::{collections::VecDeque, time::Duration};
 
+use self::fleet::Journal;
 use super::{Time, snapshot};
 
 /// Spending within this fraction of the span shares an entry, and expires with the latest of it.
@@ -18,37 +21,51 @@ pub(super) struct Span {
     pub transit: Duration,
 }
 
+impl Span {
+    /// How long a call counts that is never answered.
+    fn unanswered(self) -> Duration {
+        self.window.saturating_add(self.transit)
+    }
+}
+
 /// A sliding log. A call is entered when it leaves and moved when it is answered, since the server counts
 /// it at some moment between the two.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Log {
     departed: Entries,
     counted: Entries,
+    journal: Option<Box<Journal>>,
 }
 
 impl Log {
+    fn note(&mut self, change: impl FnOnce(&mut Journal)) {
+        self.journal.as_deref_mut().map(change);
+    }
+
     pub fn on_send(&mut self, cost: i64, now: Time, span: Span) {
-        let lifetime = span.window.saturating_add(span.transit);
-        self.departed.add(cost, now, lifetime);
+        self.departed.add(cost, now, span.unanswered());
+        self.note(|journal| journal.departed(cost, now));
     }
 
     /// Enters spending that the server had counted by `counted`.
     pub fn enter(&mut self, cost: i64, counted: Time, span: Span) {
         self.counted.add(cost, counted, span.window);
+        self.note(|journal| journal.counted(cost, counted));
     }
 
     pub fn on_refund(&mut self, cost: i64, sent: Time) {
         self.departed.remove(cost, sent);
+        self.note(|journal| journal.departed(-cost, sent));
     }
 
     /// `counted` is the latest moment at which the server can have counted the call. `cost` is what it is now
     /// known to have cost, which may be less than it was `charged`.
     pub fn on_answer(&mut self, charged: i64, cost: i64, sent: Time, counted: Time, span: Span) {
         if counted < sent + span.transit {
-            self.departed.remove(charged, sent);
-            self.counted.add(cost, counted, span.window);
+            self.on_refund(charged, sent);
+            self.enter(cost, counted, span);
         } else if cost < charged {
-            self.departed.remove(charged - cost, sent);
+            self.on_refund(charged - cost, sent);
         }
     }
 
@@ -56,14 +73,15 @@ impl Log {
     pub fn give_back(&mut self, amount: i64, sent: Time, counted: Time, span: Span) {
         if counted < sent + span.transit {
             self.counted.remove(amount, counted);
+            self.note(|journal| journal.counted(-amount, counted));
         } else {
-            self.departed.remove(amount, sent);
+            self.on_refund(amount, sent);
         }
     }
 
     fn live(&self, now: Time, span: Span) -> [impl Iterator<Item = (Time, i64)>; 2] {
         [
-            (&self.departed, span.window.saturating_add(span.transit)),
+            (&self.departed, span.unanswered()),
             (&self.counted, span.window),
         ]
         .map(|(entries, lifetime)| {
@@ -159,19 +177,7 @@ impl Log {
         Log {
             departed: Entries::restored(&saved.departed),
             counted: Entries::restored(&saved.counted),
-        }
-    }
-
-    /// Keeps one part in `parts` of each entry.
-    pub fn divide(&mut self, parts: u32) {
-        for entries in [&mut self.departed, &mut self.counted] {
-            let (mut whole, mut kept) = (0, 0);
-            for entry in &mut entries.list {
-                whole += entry.amount;
-                entry.amount = (whole + i64::from(parts) - 1) / i64::from(parts) - kept;
-                kept += entry.amount;
-            }
-            entries.total = kept;
+            journal: None,
         }
     }
 }
@@ -232,15 +238,20 @@ impl Entries {
     }
 
     fn remove(&mut self, amount: i64, at: Time) {
-        let Some(index) = self.list.iter().rposition(|entry| entry.first <= at) else {
-            return;
-        };
+        if let Some(index) = self.list.iter().rposition(|entry| entry.first <= at) {
+            self.take_from(index, amount);
+        }
+    }
+
+    /// Takes up to `amount` out of one entry, and returns how much that was.
+    fn take_from(&mut self, index: usize, amount: i64) -> i64 {
         let entry = &mut self.list[index];
-        let removed = amount.min(entry.amount);
-        entry.amount -= removed;
-        self.total -= removed;
+        let taken = amount.min(entry.amount);
+        entry.amount -= taken;
+        self.total -= taken;
         if entry.amount == 0 {
             self.list.remove(index);
         }
+        taken
     }
 }

@@ -1,0 +1,212 @@
+//! Finds the Redis to write to: one server, a cluster, or the primary that Sentinel names.
+
+use std::{collections::HashMap, time::Duration};
+
+use redis::{
+    AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisResult,
+    aio::MultiplexedConnection, cluster::ClusterClient,
+};
+use tokio::time::timeout;
+
+use super::connection::Connection;
+use crate::{ConfigError, store::redis::transport::Fault};
+
+/// A Sentinel that takes longer is passed over, so that several fit in the time for connecting.
+const SENTINEL_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub(in crate::store::redis) enum Topology {
+    /// A server, a Sentinel or a node of a cluster, as it turns out.
+    One(ConnectionInfo),
+    Cluster(Vec<ConnectionInfo>),
+    /// The host of `primary` is the name under which the Sentinels know it.
+    Sentinels {
+        sentinels: Vec<ConnectionInfo>,
+        primary: ConnectionInfo,
+    },
+}
+
+fn parse(
+    urls: impl IntoIterator<Item = impl AsRef<str>>,
+) -> Result<Vec<ConnectionInfo>, ConfigError> {
+    let nodes: RedisResult<Vec<_>> = urls
+        .into_iter()
+        .map(|url| url.as_ref().trim().into_connection_info())
+        .collect();
+    // The parser's own message could quote the password.
+    nodes.ok().filter(|nodes| !nodes.is_empty()).ok_or_else(|| {
+        ConfigError::new(
+            "the Redis URL is not valid; write redis://[user:password@]host[:port][/db], or rediss:// with the feature \
+             redis-tls",
+        )
+    })
+}
+
+fn host_of(node: &ConnectionInfo) -> Option<&str> {
+    match node.addr() {
+        ConnectionAddr::Tcp(host, _) | ConnectionAddr::TcpTls { host, .. } => Some(host),
+        _ => None,
+    }
+}
+
+/// `node` with its credentials, database and TLS, at another address.
+fn moved(node: &ConnectionInfo, new_host: String, new_port: u16) -> ConnectionInfo {
+    let mut address = node.addr().clone();
+    match &mut address {
+        ConnectionAddr::TcpTls { host, port, .. } => {
+            *host = new_host;
+            *port = new_port;
+        }
+        address => *address = ConnectionAddr::Tcp(new_host, new_port),
+    }
+    node.clone().set_addr(address)
+}
+
+/// rustls panics if the program has two providers and has chosen neither.
+#[cfg_attr(not(feature = "redis-tls"), allow(unused_variables))]
+fn prepare_tls(node: &ConnectionInfo) {
+    #[cfg(feature = "redis-tls")]
+    if matches!(node.addr(), ConnectionAddr::TcpTls { .. }) {
+        #[allow(
+            deprecated,
+            reason = "the other provider is slow to build; a program can install it first"
+        )]
+        let _already_chosen = rustls::crypto::ring::default_provider().install_default();
+    }
+}
+
+async fn open(node: &ConnectionInfo) -> RedisResult<MultiplexedConnection> {
+    prepare_tls(node);
+    let config = AsyncConnectionConfig::new()
+        .set_connection_timeout(None)
+        .set_response_timeout(None);
+    let mut connection = redis::Client::open(node.clone())?
+        .get_multiplexed_async_connection_with_config(&config)
+        .await?;
+    redis::cmd("PING").exec_async(&mut connection).await?;
+    Ok(connection)
+}
+
+/// What a node says of itself. It is empty if the user may not ask, and the node is then taken for a primary.
+async fn info(connection: &mut MultiplexedConnection) -> String {
+    let info = redis::cmd("INFO").query_async(connection).await;
+    info.unwrap_or_default()
+}
+
+fn as_primary(
+    connection: MultiplexedConnection,
+    node: &ConnectionInfo,
+    info: &str,
+) -> Result<Connection, Fault> {
+    match info.contains("role:slave") {
+        true => Err(Fault::Refused(
+            "the server is a replica, which cannot be written; give the address of its primary or of a Sentinel".into(),
+        )),
+        false => Ok(Connection::new(connection, std::slice::from_ref(node))),
+    }
+}
+
+async fn open_cluster(nodes: &[ConnectionInfo]) -> Result<Connection, Fault> {
+    nodes.iter().for_each(prepare_tls);
+    let cluster = ClusterClient::new(nodes.to_vec())?
+        .get_async_connection()
+        .await?;
+    Ok(Connection::new(cluster, nodes))
+}
+
+/// Asks a Sentinel for the primary with this name, or else for its only one, and connects to that as `login`.
+async fn follow(
+    mut sentinel: MultiplexedConnection,
+    name: Option<&str>,
+    login: &ConnectionInfo,
+) -> Result<Connection, Fault> {
+    let mut command = redis::cmd("SENTINEL");
+    let primaries: Vec<HashMap<String, String>> =
+        command.arg("MASTERS").query_async(&mut sentinel).await?;
+    let names: Vec<_> = primaries
+        .iter()
+        .filter_map(|primary| primary.get("name"))
+        .collect();
+    let found = match (name, &names[..]) {
+        (Some(name), _) => names.iter().find(|known| **known == name),
+        (None, [only]) => Some(only),
+        (None, _) => None,
+    };
+    let Some(found) = found else {
+        let advice = "name one of them in `RedisStore::lazy_sentinel`";
+        return Err(Fault::Refused(format!(
+            "Sentinel watches the primaries {names:?}; {advice}"
+        )));
+    };
+    // During a failover only this command has the new address.
+    let mut command = redis::cmd("SENTINEL");
+    let address = command.arg(("GET-MASTER-ADDR-BY-NAME", found));
+    let (host, port) = address.query_async(&mut sentinel).await?;
+    let node = moved(login, host, port);
+    let mut connection = open(&node).await?;
+    let info = info(&mut connection).await;
+    as_primary(connection, &node, &info)
+}
+
+impl Topology {
+    pub fn from_urls(
+        urls: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Topology, ConfigError> {
+        let one = <[ConnectionInfo; 1]>::try_from(parse(urls)?);
+        Ok(one.map_or_else(Topology::Cluster, |[node]| Topology::One(node)))
+    }
+
+    pub fn from_sentinels(
+        urls: impl IntoIterator<Item = impl AsRef<str>>,
+        primary: &str,
+    ) -> Result<Topology, ConfigError> {
+        let primary = match primary.contains("://") {
+            true => primary.to_owned(),
+            false => format!("redis://{}", primary.trim()),
+        };
+        Ok(Topology::Sentinels {
+            sentinels: parse(urls)?,
+            primary: parse([primary])?.remove(0),
+        })
+    }
+
+    pub(super) fn database(&self) -> i64 {
+        match self {
+            Topology::One(node) | Topology::Sentinels { primary: node, .. } => {
+                node.redis_settings().db()
+            }
+            Topology::Cluster(_) => 0,
+        }
+    }
+
+    pub(super) async fn open(&self) -> Result<Connection, Fault> {
+        match self {
+            Topology::One(node) => {
+                let mut connection = open(node).await?;
+                match info(&mut connection).await {
+                    info if info.contains("cluster_enabled:1") => {
+                        open_cluster(std::slice::from_ref(node)).await
+                    }
+                    info if info.contains("sentinel_masters:") => {
+                        follow(connection, None, node).await
+                    }
+                    info => as_primary(connection, node, &info),
+                }
+            }
+            Topology::Cluster(nodes) => open_cluster(nodes).await,
+            Topology::Sentinels { sentinels, primary } => {
+                let mut result = Err(Fault::TimedOut);
+                for sentinel in sentinels {
+                    let ask =
+                        async { follow(open(sentinel).await?, host_of(primary), primary).await };
+                    result = timeout(SENTINEL_TIMEOUT, ask)
+                        .await
+                        .unwrap_or(Err(Fault::TimedOut));
+                    if result.is_ok() {
+                        break;
+                    }
+                }
+                result
+            }
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! Workers that call one host for a time, and what that host saw.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use http::{Request, Response};
+use tokio::{
+    task::JoinHandle,
+    time::{Instant, sleep, sleep_until},
+};
+use tower::{Layer, service_fn};
+
+use super::{
+    millis,
+    network::{Redis, Wire},
+};
+use crate::{Policy, RateLimitLayer, gate::SIMULATED_WALL, lock, pace::Time};
+
+const EPOCH: Time = Time::from_micros(1_800_000_000_000_000);
+
+/// What a fleet and its host are like.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub workers: usize,
+    pub callers: usize,
+    /// Each caller rests for up to this long between its calls.
+    pub rest: Duration,
+    /// Until this time from the start, each worker has only one caller, and it rests for as long as given here.
+    pub calm: (Duration, Duration),
+    pub policy: Policy,
+    pub round_trip: Duration,
+    pub has_pushes: bool,
+    /// An answer takes from one to two halves of this.
+    pub answer: Duration,
+    pub quota: Quota,
+}
+
+/// The host's own limit: so many calls in each fixed window.
+#[derive(Clone, Copy, Debug)]
+pub enum Quota {
+    None,
+    Stated(u64, Duration),
+    Silent(u64, Duration),
+}
+
+impl Default for Setup {
+    fn default() -> Setup {
+        Setup {
+            workers: 10,
+            callers: 1,
+            rest: Duration::ZERO,
+            calm: Default::default(),
+            policy: Policy::new(),
+            round_trip: millis(4),
+            has_pushes: true,
+            answer: millis(100),
+            quota: Quota::None,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Seen {
+    /// When each call arrived, from the start, and from which worker.
+    pub calls: Vec<(Duration, usize)>,
+    pub refused: usize,
+    /// Calls that ended in an error or a refusal.
+    pub lost: usize,
+    pub most_in_flight: usize,
+    in_flight: usize,
+    /// When the quota's window began, and what has been spent in it.
+    window: (Duration, u64),
+}
+
+impl Seen {
+    pub fn most_in_any(&self, span: Duration) -> usize {
+        let from = |first: usize| {
+            let end = self.calls[first].0 + span;
+            self.calls[first..].partition_point(|(at, _)| *at < end)
+        };
+        (0..self.calls.len()).map(from).max().unwrap_or(0)
+    }
+
+    pub fn between(&self, from: Duration, to: Duration) -> usize {
+        self.calls
+            .iter()
+            .filter(|(at, _)| (from..to).contains(at))
+            .count()
+    }
+
+    /// The calls of the worker that made fewest, over the mean.
+    pub fn least_share(&self, workers: usize) -> f64 {
+        let of = |worker| self.calls.iter().filter(|(_, by)| *by == worker).count();
+        ((0..workers).map(of).min().unwrap_or(0) * workers) as f64 / self.calls.len() as f64
+    }
+
+    fn on_call(&mut self, worker: usize, quota: Quota, now: Duration) -> Response<()> {
+        self.calls.push((now, worker));
+        self.in_flight += 1;
+        self.most_in_flight = self.most_in_flight.max(self.in_flight);
+        let (Quota::Stated(limit, window) | Quota::Silent(limit, window)) = quota else {
+            return Response::new(());
+        };
+        if self.window.1 == 0 || now >= self.window.0 + window {
+            self.window = (now, 0);
+        }
+        self.window.1 += 1;
+        let reset = (self.window.0 + window - now).as_secs_f64().ceil();
+        let mut response = Response::builder();
+        if self.window.1 > limit {
+            self.refused += 1;
+            response = response
+                .status(429)
+                .header("retry-after", reset.to_string());
+        }
+        if let Quota::Stated(..) = quota {
+            let remaining = limit.saturating_sub(self.window.1);
+            response = response.header(
+                "ratelimit",
+                format!("limit={limit}, remaining={remaining}, reset={reset}"),
+            );
+        }
+        response.body(()).unwrap()
+    }
+}
+
+pub struct Worker {
+    pub wire: Wire,
+    callers: Vec<JoinHandle<()>>,
+}
+
+pub struct Fleet {
+    pub setup: Setup,
+    pub redis: Arc<Mutex<Redis>>,
+    pub workers: Vec<Worker>,
+    seen: Arc<Mutex<Seen>>,
+    start: Instant,
+}
+
+/// Up to a day wrong, either way.
+fn some_clock() -> Time {
+    EPOCH.shifted(fastrand::i64(-86_400_000_000..86_400_000_000))
+}
+
+impl Fleet {
+    /// Runs the fleet for as long as `story` takes.
+    pub fn run(seed: u64, setup: Setup, story: impl AsyncFnOnce(&mut Fleet)) -> Seen {
+        fastrand::seed(seed);
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        runtime
+            .enable_time()
+            .start_paused(true)
+            .build()
+            .unwrap()
+            .block_on(async {
+                let mut fleet = Fleet {
+                    setup,
+                    redis: Redis::start(some_clock()),
+                    workers: Vec::new(),
+                    seen: Arc::default(),
+                    start: Instant::now(),
+                };
+                (0..fleet.setup.workers).for_each(|_| fleet.add_worker());
+                story(&mut fleet).await;
+                std::mem::take(&mut *lock(&fleet.seen))
+            })
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.start.elapsed()
+    }
+
+    /// Each worker has a clock of its own.
+    pub fn add_worker(&mut self) {
+        SIMULATED_WALL.set(Some(some_clock()));
+        let wire = Wire::new(&self.redis, self.setup.round_trip, self.setup.has_pushes);
+        let layer = RateLimitLayer::builder()
+            .policy(self.setup.policy.clone())
+            .store(wire.clone())
+            .build();
+        let callers = (0..self.setup.callers)
+            .map(|caller| tokio::spawn(self.caller(layer.clone(), caller == 0)));
+        let callers = callers.collect();
+        self.workers.push(Worker { wire, callers });
+    }
+
+    /// It says no goodbye.
+    pub fn kill_worker(&mut self, worker: usize) {
+        self.workers[worker]
+            .wire
+            .cut_for(Duration::from_secs(86_400));
+        self.workers[worker]
+            .callers
+            .iter()
+            .for_each(JoinHandle::abort);
+    }
+
+    fn caller(&self, layer: RateLimitLayer, is_first: bool) -> impl Future<Output = ()> + use<> {
+        let Setup {
+            answer,
+            quota,
+            rest,
+            calm,
+            ..
+        } = self.setup;
+        let (worker, start, seen) = (self.workers.len(), self.start, self.seen.clone());
+        let host = service_fn(move |_: Request<()>| {
+            let seen = seen.clone();
+            // The host goes on with a call whose worker has died.
+            let response = tokio::spawn(async move {
+                let (there, back) = (answer.mul_f64(fastrand::f64() / 2.0), answer / 2);
+                sleep(there).await;
+                let response = lock(&seen).on_call(worker, quota, start.elapsed());
+                sleep(back).await;
+                let mut seen = lock(&seen);
+                seen.in_flight = seen.in_flight.saturating_sub(1);
+                response
+            });
+            async { response.await }
+        });
+        let (client, seen) = (layer.layer(host), self.seen.clone());
+        // Workers do not all become busy at the same moment.
+        let busy_from = start + calm.0.mul_f64(1.0 + (worker % 4) as f64 / 50.0);
+        async move {
+            if !is_first {
+                sleep_until(busy_from).await;
+            }
+            loop {
+                let response = client
+                    .send(Request::get("http://a.test/").body(()).unwrap())
+                    .await;
+                if !response.is_ok_and(|response| response.status().is_success()) {
+                    lock(&seen).lost += 1;
+                    sleep(answer).await;
+                }
+                let rest = if Instant::now() < busy_from {
+                    calm.1
+                } else {
+                    rest
+                };
+                if !rest.is_zero() {
+                    sleep(rest.mul_f64(fastrand::f64())).await;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! While Redis is well, a fleet keeps its limits exactly, spends nearly all of them, and shares them evenly.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::{
+    fleet::{Fleet, Quota, Seen, Setup},
+    millis, secs, seeds,
+};
+use crate::{Policy, lock};
+
+/// Returns what the host saw, and the commands a second that Redis ran.
+fn run(seed: u64, setup: &Setup, time: Duration) -> (Seen, f64) {
+    let mut commands = 0;
+    let seen = Fleet::run(seed, setup.clone(), async |fleet| {
+        sleep(time).await;
+        commands = lock(&fleet.redis).commands;
+    });
+    let commands = commands as f64 / time.as_secs_f64();
+    println!(
+        "seed {seed}, {} workers of {}, pushes {}: {} calls, {} refused, least share {:.2}, {commands:.0} commands a second",
+        setup.workers,
+        setup.callers,
+        setup.has_pushes,
+        seen.calls.len(),
+        seen.refused,
+        seen.least_share(setup.workers)
+    );
+    assert_eq!(seen.lost, 0, "seed {seed}");
+    (seen, commands)
+}
+
+/// The setup with few and many callers, and with and without pushes.
+fn variants(setup: Setup) -> impl Iterator<Item = (u64, Setup)> {
+    let kinds = [(1, true), (1, false), (8, true), (8, false)];
+    seeds(0..1).flat_map(move |seed| {
+        kinds.map(|(callers, has_pushes)| {
+            (
+                seed,
+                Setup {
+                    callers,
+                    has_pushes,
+                    ..setup.clone()
+                },
+            )
+        })
+    })
+}
+
+#[test]
+fn with_plenty_a_call_takes_one_round_trip_however_many_workers_there_are() {
+    let setup = Setup {
+        workers: 30,
+        round_trip: millis(10),
+        quota: Quota::Stated(1_000_000, secs(60)),
+        ..Setup::default()
+    };
+    let (seen, commands) = run(0, &setup, secs(5));
+    // An answer takes 75 ms on average, so with the round trip 30 workers can make 353 calls a second.
+    assert!(seen.calls.len() >= 5 * 335 && commands * 5.0 <= seen.calls.len() as f64 * 1.1);
+}
+
+#[test]
+fn a_written_limit_is_kept_and_spent() {
+    let setup = Setup {
+        policy: Policy::new().limit(20, secs(1)),
+        round_trip: millis(20),
+        ..Setup::default()
+    };
+    for (seed, setup) in variants(setup) {
+        let (seen, _) = run(seed, &setup, secs(20));
+        assert!(seen.most_in_any(secs(1)) <= 20 && seen.calls.len() >= 340);
+        assert!(seen.least_share(setup.workers) >= 0.8);
+    }
+}
+
+#[test]
+fn a_stated_budget_is_spent_without_a_refusal() {
+    let setup = Setup {
+        quota: Quota::Stated(20, secs(2)),
+        ..Setup::default()
+    };
+    for (seed, setup) in variants(setup) {
+        let (seen, _) = run(seed, &setup, secs(40));
+        let (alone, _) = run(
+            seed,
+            &Setup {
+                workers: 1,
+                callers: 10,
+                ..setup.clone()
+            },
+            secs(40),
+        );
+        assert!(seen.refused == 0 && seen.calls.len() * 100 >= alone.calls.len() * 85);
+        assert!(seen.least_share(setup.workers) >= 0.7);
+    }
+}
+
+#[test]
+fn a_cap_is_kept_and_waiting_behind_it_costs_little() {
+    let setup = Setup {
+        policy: Policy::new().max_concurrency(2),
+        answer: secs(2),
+        ..Setup::default()
+    };
+    for (seed, setup) in variants(setup) {
+        let (seen, commands) = run(seed, &setup, secs(60));
+        // Answers take 1.5 s on average, so 80 calls are possible.
+        let (least_calls, most_commands) = if setup.has_pushes {
+            (76, 10.0)
+        } else {
+            (70, 30.0)
+        };
+        assert!(seen.most_in_flight == 2 && seen.calls.len() >= least_calls);
+        assert!(commands <= most_commands && seen.least_share(setup.workers) >= 0.7);
+    }
+}
+
+#[test]
+fn a_least_gap_is_kept_between_workers() {
+    let setup = Setup {
+        policy: Policy::new().min_gap(millis(200)),
+        answer: millis(2),
+        round_trip: millis(20),
+        ..Setup::default()
+    };
+    for (seed, setup) in variants(setup) {
+        let (seen, _) = run(seed, &setup, secs(20));
+        assert!(seen.most_in_any(millis(195)) == 1 && seen.calls.len() >= 90);
+    }
+}
+
+#[test]
+fn a_fleet_finds_a_silent_limit_about_as_well_as_one_worker() {
+    let setup = |workers, callers| Setup {
+        workers,
+        callers,
+        quota: Quota::Silent(50, secs(5)),
+        ..Setup::default()
+    };
+    for seed in seeds(0..1) {
+        let [(alone, _), (fleet, _)] =
+            [setup(1, 10), setup(10, 1)].map(|setup| run(seed, &setup, secs(120)));
+        let accepted = |seen: &Seen| seen.calls.len() - seen.refused;
+        assert!(
+            accepted(&fleet) * 10 >= accepted(&alone) * 9 && fleet.refused <= alone.refused * 2
+        );
+    }
+}

@@ -93,6 +93,16 @@ pub(crate) struct Quota {
     pub last_charged: Option<Mark>,
     pub ledger: Ledger,
     pub log: Log,
+    /// These are guesses, so a store may drop them.
+    pub costs: Vec<Cost>,
+}
+
+/// What a call on one route is thought to take from a quota: at most so many requests, or so much on average of another
+/// unit.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cost {
+    pub route: Id,
+    pub amount: i64,
 }
 
 /// A quota's counts. `Ledger` and `Credit` in the `quota` module explain each.

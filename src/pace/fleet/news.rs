@@ -46,6 +46,8 @@ pub(crate) struct QuotaNews {
     /// The lowest count among the calls that ended, in which one that ended without a count stands for zero.
     pub lowest: Option<i64>,
     pub stated: Option<Stated>,
+    /// The guesses at costs that changed.
+    pub costs: Vec<snapshot::Cost>,
 }
 
 /// What a worker knows of a quota after an answer has stated it.

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     headers::Id,
-    pace::{Time, call::AverageCost},
+    pace::{Time, call::AverageCost, snapshot},
 };
 
 const FIRST_LIFE_IN_WINDOWS: u32 = 10;
@@ -79,6 +79,8 @@ struct RouteCost {
     free: u128,
     charged: u128,
     when_empty: WhenEmpty,
+    /// The cost that other workers last heard of for it, or zero.
+    told: i64,
 }
 
 /// Whether a route's calls pass with nothing left.
@@ -207,11 +209,13 @@ impl RouteCosts {
         let used = count.size - count.remaining;
         // After a long pause, or in a quota that may have filled up, the refill is too uncertain to add.
         let most_refill = count.size as f64 / if used > count.size / 8 { 10.0 } else { 1_000.0 };
-        if is_first {
+        if is_first && known.told == 0 {
             known
                 .average
                 .record_inferred(used.min(count.size / 8) as f64);
-        } else if let Some(fall) = fall.filter(|fall| fall.refill < most_refill) {
+        } else if let Some(fall) =
+            fall.filter(|fall| fall.refill < most_refill && !fall.is_only_a_bound)
+        {
             known
                 .average
                 .record_inferred((fall.seen as f64 + fall.refill) / calls);
@@ -229,6 +233,48 @@ impl RouteCosts {
             least
         };
         Trial::support(&mut known.trial, first_life(count.window), count.now);
+    }
+
+    /// What each route's calls are thought to cost, for other workers to start from. Without it each would take all that
+    /// was spent before its first count for the cost of one call.
+    pub fn snapshot(&self, counts_requests: bool) -> Vec<snapshot::Cost> {
+        let routes = self.routes.iter();
+        routes.map(|known| known.saved(counts_requests)).collect()
+    }
+
+    /// Those that have changed much since other workers last heard of them.
+    pub fn take_news(&mut self, counts_requests: bool) -> Vec<snapshot::Cost> {
+        let changed = self.routes.iter_mut().filter_map(|known| {
+            let cost = known.saved(counts_requests);
+            let has_changed = (cost.amount - known.told).abs() > known.told / 8;
+            has_changed.then(|| known.told = cost.amount).map(|()| cost)
+        });
+        changed.collect()
+    }
+
+    /// A count of requests that another worker was given, which our next can be held against.
+    pub fn hear_count(&mut self, count: &Evidence) {
+        self.falls.hear(count);
+    }
+
+    /// Other workers have sent calls that we never heard of.
+    pub fn on_gap(&mut self) {
+        self.falls.on_gap();
+    }
+
+    /// Another worker's costs, which stand in where we have no evidence of our own.
+    pub fn hear(&mut self, costs: &[snapshot::Cost], counts_requests: bool) {
+        for cost in costs.iter().take(MAX_ROUTES) {
+            let amount = snapshot::count(cost.amount).max(1);
+            let known = self.entry(cost.route, if counts_requests { amount } else { 1 });
+            if known.trial.is_none() && counts_requests {
+                known.at_most = known.at_most.min(amount);
+            } else if known.trial.is_none() {
+                known.average = AverageCost::default();
+                known.average.record_inferred(amount as f64);
+            }
+            known.told = known.saved(counts_requests).amount;
+        }
     }
 
     /// Whether any route's requests seem to cost more than 1.
@@ -302,6 +348,18 @@ impl RouteCost {
             free: 0,
             charged: 0,
             when_empty: WhenEmpty::Untested,
+            told: 0,
+        }
+    }
+
+    fn saved(&self, counts_requests: bool) -> snapshot::Cost {
+        snapshot::Cost {
+            route: self.route,
+            amount: if counts_requests {
+                self.at_most
+            } else {
+                self.average.get(i64::MAX)
+            },
         }
     }
 
@@ -326,6 +384,14 @@ impl RouteCost {
             // The count stood still, so the call took no more than can have come back meanwhile.
             if fall.is_calm && self.trial.is_none() {
                 self.at_most = self.at_most.min((fall.refill.ceil() as i64).max(1));
+            }
+            return;
+        }
+        if fall.is_only_a_bound {
+            if fall.is_calm && self.trial.is_none() {
+                self.at_most = self
+                    .at_most
+                    .min(fall.seen.saturating_add(fall.refill.ceil() as i64));
             }
             return;
         }

@@ -12,6 +12,10 @@ use crate::pace::Time;
 const MAX_COUNTS: usize = 16;
 /// Two statements of one reset can differ by this much.
 const MAX_ROUNDING: Duration = Duration::from_secs(2);
+/// The average of mixed falls counts once it is over this many times as many calls as it can be wrong by, so that a cost
+/// of 1 does not round to 2. Past the second figure, the older half of them is forgotten.
+const MIXED_EVIDENCE: f32 = 8.0;
+const MIXED_MEMORY: f32 = 128.0;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Falls {
@@ -19,6 +23,35 @@ pub(super) struct Falls {
     lows: VecDeque<Low>,
     /// Answers since the lowest that had a higher count, because they were overtaken.
     overtaken: u32,
+    mixed: Mixed,
+}
+
+/// The falls that have other workers' calls in them. How many of those calls the server had counted is not known for any
+/// one fall, but the errors cancel in a sum. So the call is taken to have cost the average of them all.
+#[derive(Clone, Copy, Debug, Default)]
+struct Mixed {
+    falls: f32,
+    calls: f32,
+    /// The most calls in one fall, which is about as far as their sum can be wrong.
+    error: f32,
+}
+
+impl Mixed {
+    fn add(&mut self, fall: i64, others: i32) {
+        if self.calls > self.error * MIXED_MEMORY {
+            self.falls /= 2.0;
+            self.calls /= 2.0;
+        }
+        self.falls += fall as f32;
+        self.calls += others as f32 + 1.0;
+        self.error = self.error.max(others.unsigned_abs() as f32);
+    }
+
+    /// It errs on the high side, since a cost that is too low leads to refusals.
+    fn average(self) -> Option<i64> {
+        let is_sure = self.calls > self.error * MIXED_EVIDENCE;
+        is_sure.then(|| (self.falls / (self.calls - self.error)).round() as i64)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +72,8 @@ pub(super) struct Fall {
     pub seen: i64,
     /// What the quota can have regained meanwhile, which would hide as much of the fall.
     pub refill: f64,
+    /// It has other workers' calls in it too, and it is not yet known what those cost.
+    pub is_only_a_bound: bool,
     /// A lower count had come before it.
     pub is_overtaken: bool,
     /// No reset came in between, which could have hidden any part of it.
@@ -70,6 +105,21 @@ impl Falls {
         (rise > 0 && rise as f64 <= refill.ceil()).then(|| (refill.ceil() as i64 - rise).max(1))
     }
 
+    /// Calls have been sent that are in no count's `others`, so the next count cannot be held against earlier ones.
+    pub fn on_gap(&mut self) {
+        self.lows.clear();
+    }
+
+    /// A count that another worker was given, so that our next one is held against it.
+    pub fn hear(&mut self, count: &Evidence) {
+        self.on_count(count);
+        let is_its =
+            |low: &&mut Low| low.departed == count.departed && low.remaining == count.remaining;
+        if let Some(low) = self.lows.back_mut().filter(is_its) {
+            low.others = count.others.wrapping_add(1);
+        }
+    }
+
     /// How far the count lies below the next higher one. `None` if there is none, as when the quota has risen.
     pub fn on_count(&mut self, count: &Evidence) -> Option<Fall> {
         let calm_until = count.reset.map_or(Time::NEVER, |reset| reset.earliest);
@@ -90,12 +140,20 @@ impl Falls {
             let elapsed = count.departed - above.departed;
             let has_reset_moved = calm_until - above.calm_until > elapsed / 2;
             let windows = elapsed.div_duration_f64(count.window);
-            // Other workers' calls in between are in the fall too, and are taken to have cost as much as this one.
-            let calls = 1 + i64::from(count.others.wrapping_sub(above.others).cast_signed().max(0));
-            let fall = above.remaining - count.remaining;
+            let (seen, refill) = (
+                above.remaining - count.remaining,
+                count.size as f64 * windows,
+            );
+            let others = count.others.wrapping_sub(above.others).cast_signed();
+            // An overtaken count does not begin the next fall, so its error would not cancel.
+            if others != 0 && !is_overtaken {
+                self.mixed.add(seen, others);
+            }
+            let average = self.mixed.average().filter(|_| others != 0);
             Fall {
-                seen: ((fall + calls / 2) / calls).max(fall.min(1)),
-                refill: count.size as f64 * windows / calls as f64,
+                seen: average.map_or(seen, |average| average.max(1).min(seen)),
+                refill: average.map_or(refill, |_| refill / f64::from(others.max(0) + 1)),
+                is_only_a_bound: others != 0 && average.is_none(),
                 is_overtaken,
                 is_same_window: elapsed > MAX_ROUNDING && !has_reset_moved,
                 is_calm: count.departed < above.calm_until && above.departed < calm_until,

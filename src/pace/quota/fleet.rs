@@ -114,7 +114,7 @@ impl Budget {
                 self.meters.insert_for_others(meter);
             }
             if let Some(meter) = self.meters.get_for_others(quota.id) {
-                meter.hear(quota, total(quota.id), next);
+                meter.hear(quota, total(quota.id), news.refused == 0, next);
             }
         }
         self.hear_tables(news, next.at);

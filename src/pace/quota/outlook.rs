@@ -412,6 +412,22 @@ impl Outlook {
         if terms.limit.is_some() {
             self.token_bucket.on_count(count);
         }
+        self.test_forecast(count, seq, later);
+    }
+
+    /// The same for a count that another worker was given, whose reset may have been narrowed by earlier ones.
+    pub fn hear_count(&mut self, count: &Evidence, seq: u64, later: i64) {
+        match count.reset {
+            Some(reset) if count.size - count.remaining <= count.cost => {
+                self.window.on_fresh(reset.latest - count.departed)
+            }
+            Some(_) if count.remaining <= count.cost.max(count.size / 8) => self.window.on_low(),
+            _ => {}
+        }
+        self.test_forecast(count, seq, later);
+    }
+
+    fn test_forecast(&mut self, count: &Evidence, seq: u64, later: i64) {
         let Some(forecast) = self.forecast.take_if(|forecast| forecast.seq == seq) else {
             return;
         };

@@ -365,6 +365,7 @@ impl Quota {
                 ..Default::default()
             },
             log: Default::default(),
+            costs: Vec::new(),
         }
     }
 }

@@ -364,6 +364,7 @@ impl Meter {
                 scouts: scouts(self.scout_seq, self.next_scout),
             },
             log: self.log.read(),
+            costs: Vec::new(),
         }
     }
 }
@@ -376,7 +377,7 @@ pub(super) mod tests {
     /// Written by two workers of release 0.1. They found a pace and a cap, learned four quotas on three routes,
     /// spent under two written limits, and were held for an hour with one call still in flight.
     pub const BUSY: &[u8] = include_bytes!("../../../tests/formats/redis-1-busy.bin");
-    const WRITTEN_AT: Time = Time::from_micros(1_798_213_716_958_000);
+    pub const WRITTEN_AT: Time = Time::from_micros(1_798_213_716_958_000);
 
     /// The figures are those of that release's own status, taken as the sample was.
     pub fn assert_is_the_busy_sample(snapshot: &Snapshot) {

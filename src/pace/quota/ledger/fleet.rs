@@ -10,6 +10,10 @@ impl Ledger {
         self.newest.map(|newest| newest.at) <= call.map(|call| call.at)
     }
 
+    pub fn newest_seq(&self) -> Option<u64> {
+        self.newest.map(|newest| newest.seq)
+    }
+
     /// Calls of other workers that were charged this much surely did not count.
     pub fn hear_refund(&mut self, amount: i64) {
         self.credit.take_back(amount, Basis::Credit, self.remaining);

@@ -5,8 +5,9 @@ use crate::pace::{
     Call, Context, Time,
     call::Mark,
     fleet::{Need, Part, QuotaNews, Stated},
+    guess::Evidence,
     log::Log,
-    quota::{Kind, spread},
+    quota::{Basis, Kind, outlook::Books, spread},
     snapshot,
 };
 
@@ -17,6 +18,8 @@ pub(super) struct Fleet {
     sent: i64,
     in_flight: i64,
     pub calls: u32,
+    /// What each of their latest calls was charged.
+    last_cost: i64,
     /// How much of what this worker has sent the others know of.
     told: i64,
     told_stated_at: Time,
@@ -117,6 +120,7 @@ impl Meter {
             held_until: self.held_until,
             lowest,
             stated,
+            costs: self.costs.take_news(self.terms.counts_requests()),
         }
     }
 
@@ -145,9 +149,31 @@ impl Meter {
     /// Another worker won `calls`, whose sequence numbers begin with `first_seq`.
     pub fn hear_bid(&mut self, amount: i64, calls: u32, first_seq: u64, context: Context<'_>) {
         let (amount, at) = (snapshot::count(amount), context.now);
-        if self.terms.kind == Kind::Counted && amount > self.ledger.credit() {
+        let (is_counted, spare) = (
+            self.terms.kind == Kind::Counted,
+            self.ledger.credit() - amount,
+        );
+        if is_counted && calls == 1 && spare <= spread::tail(self.terms.size) {
+            let books = Books {
+                terms: &self.terms,
+                ledger: &self.ledger,
+                log: &self.log,
+                context,
+            };
+            self.outlook.on_send(
+                first_seq,
+                if spare < 0 {
+                    Basis::Reset
+                } else {
+                    Basis::Credit
+                },
+                books,
+            );
+        }
+        if is_counted && spare < 0 {
             self.ledger.on_scout(first_seq, context);
         }
+        self.fleet().last_cost = amount / i64::from(calls.max(1));
         self.hear_spent(amount);
         self.fleet().calls = self.fleet().calls.wrapping_add(calls);
         self.log.hear_sent(amount, at, self.span());
@@ -194,16 +220,53 @@ impl Meter {
         meter
     }
 
-    /// Another worker's news. `total` is the fleet's total for the quota without it.
-    pub fn hear(&mut self, news: &QuotaNews, total: i64, next: Mark) {
+    /// Another worker's news. `total` is the fleet's total for the quota without it. `were_all_accepted` if it has no refusal.
+    pub fn hear(&mut self, news: &QuotaNews, total: i64, were_all_accepted: bool, next: Mark) {
         if let Some(stated) = &news.stated {
             self.terms = stated.terms.bounded();
             self.outlook.restore(stated.longest_reset);
+            if were_all_accepted {
+                self.test_guesses(stated);
+            }
         }
+        self.costs.hear(&news.costs, self.terms.counts_requests());
         self.hear_spent(news.spent);
         self.log.hear(&news.log, self.span());
         self.hold_until(news.held_until);
         self.hear_count(news, total, next);
+    }
+
+    /// Guesses need other workers' counts too. A window's length is proved by its last calls, several windows running, and
+    /// no one worker makes all of those.
+    fn test_guesses(&mut self, stated: &Stated) {
+        let Some(call) = stated.newest else {
+            return;
+        };
+        let cost = self.fleet().last_cost.max(1);
+        let later_calls = self
+            .last_charged
+            .map_or(0, |last| last.seq.saturating_sub(call.seq));
+        let count = Evidence {
+            remaining: snapshot::count(stated.remaining),
+            size: self.terms.size,
+            cost,
+            window: self.span().window,
+            reset: stated.reset,
+            is_refusal: false,
+            retry_after: None,
+            others: self
+                .fleet()
+                .calls
+                .wrapping_sub(later_calls as u32)
+                .wrapping_sub(1),
+            departed: call.at,
+            now: stated.stated_at,
+        };
+        if self.terms.counts_requests() && Some(call.seq) > self.ledger.newest_seq() {
+            self.costs.hear_count(&count);
+        }
+        self.outlook
+            .hear_count(&count, call.seq, (self.ledger.in_flight() - cost).max(0));
     }
 
     /// This worker's own news. Only here, with all earlier calls of the fleet known, can its count be held against
@@ -236,8 +299,10 @@ impl Meter {
     /// Another worker's whole state of the quota, in which `missed` has been spent that we never heard of.
     pub fn take_in(&mut self, saved: &snapshot::Quota, missed: i64) {
         self.hear_spent(missed.max(0));
+        self.costs.on_gap();
         self.hold_until(saved.held_until);
         self.outlook.restore(saved.longest_reset);
+        self.costs.hear(&saved.costs, self.terms.counts_requests());
         let last_charged = saved.last_charged.map_or(Time::PAST, |last| last.at);
         if last_charged >= self.last_charged_at() {
             self.last_charged = saved.last_charged;

@@ -387,6 +387,7 @@ impl Meter {
             last_charged: self.last_charged,
             ledger: self.ledger.snapshot(),
             log: self.log.snapshot(),
+            costs: self.costs.snapshot(self.terms.counts_requests()),
         }
     }
 

@@ -6,7 +6,7 @@ use super::{
     Skew, Stores,
     facts::{Account, Barrier, Hold, Log, Mark, Reset, Route, Terms},
     field_by_field,
-    guesses::Guesses,
+    guesses::{Cost, Guesses},
     summary::Summary,
 };
 use crate::{
@@ -117,9 +117,11 @@ struct QuotaNews {
     lowest: Option<i64>,
     #[prost(message, optional, tag = "6")]
     stated: Option<Stated>,
+    #[prost(message, repeated, tag = "7")]
+    costs: Vec<Cost>,
 }
 
-field_by_field!(QuotaNews stores pace::QuotaNews: id, spent, log, held_until, lowest, stated);
+field_by_field!(QuotaNews stores pace::QuotaNews: id, spent, log, held_until, lowest, stated, costs);
 
 #[derive(Clone, PartialEq, Message)]
 struct Stated {

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::{Skew, Stores, field_by_field};
+use super::{Skew, Stores, field_by_field, guesses::Cost};
 use crate::{headers::Unit, pace::snapshot};
 
 #[derive(Clone, PartialEq, Message)]
@@ -99,6 +99,8 @@ pub(super) struct Quota {
     ledger: Ledger,
     #[prost(message, required, tag = "6")]
     log: Log,
+    #[prost(message, repeated, tag = "7")]
+    costs: Vec<Cost>,
 }
 
 /// Calls in flight belong to their workers, so what they were charged at the quota's birth is not stored.
@@ -111,6 +113,7 @@ impl Stores<snapshot::Quota> for Quota {
             last_charged: Stores::write(quota.last_charged, skew),
             ledger: Stores::write(quota.ledger, skew),
             log: Stores::write(quota.log, skew),
+            costs: Stores::write(quota.costs, skew),
         }
     }
 
@@ -124,6 +127,7 @@ impl Stores<snapshot::Quota> for Quota {
             last_charged: self.last_charged.read(skew),
             ledger: self.ledger.read(skew),
             log: self.log.read(skew),
+            costs: self.costs.read(skew),
         }
     }
 }

@@ -90,3 +90,13 @@ pub(super) struct Trial {
 }
 
 field_by_field!(Trial stores snapshot::Trial: confirmations, since);
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Cost {
+    #[prost(fixed32, tag = "1")]
+    route: u32,
+    #[prost(int64, tag = "2")]
+    amount: i64,
+}
+
+field_by_field!(Cost stores snapshot::Cost: route, amount);

@@ -8,7 +8,7 @@ use super::{
     board::LEASE,
     longest_span,
     message::{Bid, Entry, Presence, Request, Summary},
-    waiting::LISTEN,
+    waiting::Wait,
 };
 use crate::{
     gate::{Locked, Plan},
@@ -46,8 +46,6 @@ struct Wish {
     /// The keys of the parts that the other calls lack.
     lacks: Vec<Id>,
     is_bulk: bool,
-    /// Another worker's entry may end the wait.
-    awaits_others: bool,
 }
 
 impl Follower {
@@ -86,6 +84,7 @@ impl Follower {
             wake = wake
                 .min(plan.next - self.clock.lead())
                 .min(self.clock.to_local(lapse))
+                .min(self.waiting.next_subscription(now))
                 .min(self.waiting.patience_ends(self.clock.lead()));
             host.carry_out(plan);
         }
@@ -101,7 +100,7 @@ impl Follower {
     fn wish(&mut self, host: &mut Locked<'_>) -> Wish {
         let (now, lead) = (host.now, self.clock.lead());
         if host.load().1 == 0 {
-            self.waiting.on_plan(false, false, false, now);
+            self.waiting.on_plan(None, now);
             return Wish::default();
         }
         self.count_others(host);
@@ -128,22 +127,27 @@ impl Follower {
         let may_end_soon = blocked.is_some() && plan.at_least <= now + lead + GRACE;
         let depends_on_others =
             others_in_flight > 0 || self.caution.is_some() || self.absent().workers > 0;
-        let awaits_others =
-            bid.is_none() && (!barred.is_empty() || may_end_soon && depends_on_others);
+        let has_company = self
+            .board
+            .absent_and_present(self.id, self.board.cursor.stamp)
+            != (0, 0);
+        let wait = match blocked.filter(|_| bid.is_none()) {
+            None => None,
+            Some(_) if !barred.is_empty() => Some(Wait::MakingWay),
+            Some(_) if may_end_soon && depends_on_others => Some(Wait::Entry),
+            Some(_) => has_company.then_some(Wait::Time),
+        };
+        self.waiting.on_plan(wait, now);
         let is_limited = blocked.is_some_and(|blocked| blocked.reason == Reason::WrittenLimit)
             || barred.iter().any(|part| matches!(part, Part::Account(..)));
-        self.waiting.on_plan(
-            awaits_others,
-            bid.is_none() && !barred.is_empty(),
-            is_limited,
-            now,
-        );
+        if is_limited {
+            self.waiting.on_limited(now);
+        }
         Wish {
             plan: Some(plan),
             bid,
             lacks,
             is_bulk: blocked.is_some_and(|blocked| blocked.is_bulk),
-            awaits_others,
         }
     }
 
@@ -237,17 +241,12 @@ impl Follower {
                 .ahead
         };
         let ahead = wish.lacks.iter().map(ahead).min().unwrap_or(0);
-        let poll = match wish.awaits_others {
-            true => self.waiting.next_poll(ahead as u32, self.synced, now),
-            // From then on the wait may turn out to depend on the others.
-            false
-                if plan.at_least > self.synced + self.clock.lead() + GRACE
-                    && plan.at_least < plan.next =>
-            {
-                plan.at_least
-            }
-            false => Time::NEVER,
-        };
+        let mut poll = self.waiting.next_poll(ahead as u32, self.synced, now);
+        // Others' answers may shorten the rest of a wait once its certain part is over.
+        let was_far = plan.at_least > self.synced + self.clock.lead() + GRACE;
+        if was_far && plan.at_least < plan.next {
+            poll = poll.min(plan.at_least);
+        }
         let end_of_caution = self
             .caution
             .as_ref()
@@ -340,7 +339,11 @@ impl Follower {
     fn request(&mut self, host: &mut Locked<'_>, entry: Option<Entry>) -> Request {
         let (now, rules) = (host.now, &host.host.policy.rules);
         let ttl = (host.state().worth_keeping_until(rules, now) - now).min(MAX_TTL) + KEY_TTL;
-        let listens = entry.is_some() && self.waiting.is_listening();
+        // The worker writes again before it is expected, and then asks anew.
+        let presence = entry.as_ref().and_then(|entry| entry.presence.as_ref());
+        let listens_until = presence
+            .filter(|_| self.waiting.is_listening())
+            .map(|presence| self.clock.to_local(presence.expected).max(now + GRACE));
         let request = Request {
             cursor: self.board.cursor,
             entry: entry.as_ref().map_or(Vec::new(), |entry| {
@@ -351,7 +354,7 @@ impl Follower {
             hold: self.clock.to_log(shared_hold(host)),
             known_reset: self.reset.unwrap_or(0),
             wants_reset: replica(host).take_reset(),
-            listens_for: if listens { LISTEN } else { Duration::ZERO },
+            listens_for: listens_until.map_or(Duration::ZERO, |until| until - now),
         };
         replica(host).set_sending(entry.is_some());
         self.sent = Some(Sent {
@@ -359,7 +362,7 @@ impl Follower {
             plan: None,
             flushes: 0,
             has_reset: request.wants_reset,
-            listens,
+            listens_until,
             ttl: if entry.is_some() { ttl } else { Duration::ZERO },
         });
         self.unconfirmed = entry;

@@ -327,10 +327,10 @@ impl Follower {
         };
         self.unconfirmed = None;
         self.kept_until = self.kept_until.max(sent.at + sent.ttl);
-        match (sent.listens, reply.is_published) {
-            (true, true) => self.waiting.on_published(sent.at),
-            (true, false) => self.waiting.on_deaf(now),
-            (false, _) => {}
+        match sent.listens_until {
+            Some(until) if reply.is_published => self.waiting.on_published(until),
+            Some(_) => self.waiting.on_deaf(now),
+            None => {}
         }
         if let Some(since) = self.alone_since.take() {
             host.state_mut().rejoin();

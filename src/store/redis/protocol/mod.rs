@@ -72,7 +72,7 @@ struct Sent {
     /// How many of the flushes that wait it satisfies.
     flushes: usize,
     has_reset: bool,
-    listens: bool,
+    listens_until: Option<Time>,
     ttl: Duration,
 }
 

@@ -11,8 +11,6 @@ const BEFORE_PUSHES: Duration = Duration::from_millis(20);
 const AFTER_PUSHES: Duration = Duration::from_secs(2);
 /// After pushes have failed, they are not tried for this long.
 const PUSH_RETRY: Duration = Duration::from_secs(10);
-/// An entry asks for pushes for this long, which is longer than a waiting worker is silent.
-pub const LISTEN: Duration = Duration::from_secs(5);
 /// The worker at the head of the line asks after this part of the time that it has waited, within these bounds. The
 /// second in line asks half as often, and so on.
 const POLL_PART: u32 = 8;
@@ -23,6 +21,17 @@ const PATIENCE: Duration = Duration::from_millis(250);
 /// After this it makes way for them again.
 const PASSED_FOR: Duration = Duration::from_secs(2);
 
+/// What a worker that is not the only one waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Wait {
+    /// A time. Another worker may yet find out that there is room sooner, which is worth a push but not a poll.
+    Time,
+    /// Another worker's entry, which may come at any moment.
+    Entry,
+    /// Those ahead of it in line, for whom there is room.
+    MakingWay,
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Waiting {
     /// When the present wait for other workers began, and when the worker last had such a wait.
@@ -30,6 +39,7 @@ pub struct Waiting {
     last_long_wait: Time,
     /// How long the last wait took, which the next may well take too.
     last_wait: Duration,
+    polls: bool,
     is_listening: bool,
     /// Until when entries are known to be pushed.
     pushed_until: Time,
@@ -42,19 +52,23 @@ pub struct Waiting {
 }
 
 impl Waiting {
-    /// Notes what the latest plan waits for.
-    pub fn on_plan(&mut self, awaits_others: bool, makes_way: bool, is_limited: bool, now: Time) {
-        if let Some(since) = self.since.filter(|_| !awaits_others) {
+    /// Notes what the latest plan waits for, if anything.
+    pub fn on_plan(&mut self, wait: Option<Wait>, now: Time) {
+        if let Some(since) = self.since.filter(|_| wait.is_none()) {
             self.last_wait = now - since;
         }
-        self.since = self.since.or(Some(now)).filter(|_| awaits_others);
+        self.since = self.since.or(Some(now)).filter(|_| wait.is_some());
+        let makes_way = wait == Some(Wait::MakingWay);
         self.making_way_since = self.making_way_since.or(Some(now)).filter(|_| makes_way);
+        self.polls = wait > Some(Wait::Time);
         if self.since.is_some_and(|since| now - since >= BEFORE_PUSHES) {
             self.last_long_wait = now;
         }
-        if is_limited {
-            self.last_limited = now;
-        }
+    }
+
+    /// A call waits for a written limit.
+    pub fn on_limited(&mut self, now: Time) {
+        self.last_limited = now;
     }
 
     pub fn last_limited(&self) -> Time {
@@ -104,10 +118,10 @@ impl Waiting {
         self.is_listening
     }
 
-    /// Redis has published an entry that was sent at `sent` and asked for pushes.
-    pub fn on_published(&mut self, sent: Time) {
+    /// Redis has published an entry that asked for pushes until this time.
+    pub fn on_published(&mut self, until: Time) {
         if self.is_listening {
-            self.pushed_until = sent + LISTEN;
+            self.pushed_until = self.pushed_until.max(until);
         }
     }
 
@@ -120,17 +134,18 @@ impl Waiting {
         self.since.is_some() && self.is_listening && !self.is_pushed_to(now)
     }
 
+    /// When the present wait will have lasted long enough for a subscription, if it has not yet.
+    pub fn next_subscription(&self, now: Time) -> Time {
+        let due = self.since.map(|since| since + BEFORE_PUSHES);
+        due.filter(|due| *due > now).unwrap_or(Time::NEVER)
+    }
+
     /// When to read the log next, with `ahead` workers before this one. `synced` is when it was last read.
     pub fn next_poll(&self, ahead: u32, synced: Time, now: Time) -> Time {
-        let Some(since) = self.since.filter(|_| !self.is_pushed_to(now)) else {
+        let Some(since) = self.since.filter(|_| self.polls && !self.is_pushed_to(now)) else {
             return Time::NEVER;
         };
         let interval = ((synced - since).max(self.last_wait / 2) / POLL_PART).clamp(POLL.0, POLL.1);
-        let poll = synced + interval.saturating_mul(ahead + 1).min(MAX_POLL);
-        // The worker must be awake to begin its subscription.
-        match since + BEFORE_PUSHES {
-            subscribe if subscribe > synced => poll.min(subscribe),
-            _ => poll,
-        }
+        synced + interval.saturating_mul(ahead + 1).min(MAX_POLL)
     }
 }

@@ -35,6 +35,9 @@ pub struct Setup {
     /// An answer takes from one to two halves of this.
     pub answer: Duration,
     pub quota: Quota,
+    /// What each call takes from the quota, and what had been spent of its first window before.
+    pub cost: u64,
+    pub spent_before: u64,
 }
 
 /// The host's own limit: so many calls in each fixed window.
@@ -57,6 +60,8 @@ impl Default for Setup {
             has_pushes: true,
             answer: millis(100),
             quota: Quota::None,
+            cost: 1,
+            spent_before: 0,
         }
     }
 }
@@ -96,7 +101,7 @@ impl Seen {
         ((0..workers).map(of).min().unwrap_or(0) * workers) as f64 / self.calls.len() as f64
     }
 
-    fn on_call(&mut self, worker: usize, quota: Quota, now: Duration) -> Response<()> {
+    fn on_call(&mut self, worker: usize, quota: Quota, cost: u64, now: Duration) -> Response<()> {
         self.calls.push((now, worker));
         self.in_flight += 1;
         self.most_in_flight = self.most_in_flight.max(self.in_flight);
@@ -106,7 +111,7 @@ impl Seen {
         if self.window.1 == 0 || now >= self.window.0 + window {
             self.window = (now, 0);
         }
-        self.window.1 += 1;
+        self.window.1 += cost;
         let reset = (self.window.0 + window - now).as_secs_f64().ceil();
         let mut response = Response::builder();
         if self.window.1 > limit {
@@ -162,6 +167,7 @@ impl Fleet {
                     seen: Arc::default(),
                     start: Instant::now(),
                 };
+                lock(&fleet.seen).window.1 = fleet.setup.spent_before;
                 (0..fleet.setup.workers).for_each(|_| fleet.add_worker());
                 story(&mut fleet).await;
                 std::mem::take(&mut *lock(&fleet.seen))
@@ -201,6 +207,7 @@ impl Fleet {
         let Setup {
             answer,
             quota,
+            cost,
             rest,
             calm,
             ..
@@ -212,7 +219,7 @@ impl Fleet {
             let response = tokio::spawn(async move {
                 let (there, back) = (answer.mul_f64(fastrand::f64() / 2.0), answer / 2);
                 sleep(there).await;
-                let response = lock(&seen).on_call(worker, quota, start.elapsed());
+                let response = lock(&seen).on_call(worker, quota, cost, start.elapsed());
                 sleep(back).await;
                 let mut seen = lock(&seen);
                 seen.in_flight = seen.in_flight.saturating_sub(1);

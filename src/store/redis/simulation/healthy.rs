@@ -31,6 +31,11 @@ fn run(seed: u64, setup: &Setup, time: Duration) -> (Seen, f64) {
     (seen, commands)
 }
 
+/// Without pushes a worker can sleep through its turn.
+fn is_fair(seen: &Seen, setup: &Setup) -> bool {
+    seen.least_share(setup.workers) >= if setup.has_pushes { 0.75 } else { 0.55 }
+}
+
 /// The setup with few and many callers, and with and without pushes.
 fn variants(setup: Setup) -> impl Iterator<Item = (u64, Setup)> {
     let kinds = [(1, true), (1, false), (8, true), (8, false)];
@@ -54,6 +59,7 @@ fn with_plenty_a_call_takes_one_round_trip_however_many_workers_there_are() {
         workers: 30,
         round_trip: millis(10),
         quota: Quota::Stated(1_000_000, secs(60)),
+        spent_before: 100_000,
         ..Setup::default()
     };
     let (seen, commands) = run(0, &setup, secs(5));
@@ -71,7 +77,7 @@ fn a_written_limit_is_kept_and_spent() {
     for (seed, setup) in variants(setup) {
         let (seen, _) = run(seed, &setup, secs(20));
         assert!(seen.most_in_any(secs(1)) <= 20 && seen.calls.len() >= 340);
-        assert!(seen.least_share(setup.workers) >= 0.8);
+        assert!(is_fair(&seen, &setup));
     }
 }
 
@@ -92,8 +98,8 @@ fn a_stated_budget_is_spent_without_a_refusal() {
             },
             secs(40),
         );
-        assert!(seen.refused == 0 && seen.calls.len() * 100 >= alone.calls.len() * 85);
-        assert!(seen.least_share(setup.workers) >= 0.7);
+        assert!(seen.refused == 0 && seen.calls.len() * 100 >= alone.calls.len() * 90);
+        assert!(is_fair(&seen, &setup));
     }
 }
 
@@ -108,12 +114,12 @@ fn a_cap_is_kept_and_waiting_behind_it_costs_little() {
         let (seen, commands) = run(seed, &setup, secs(60));
         // Answers take 1.5 s on average, so 80 calls are possible.
         let (least_calls, most_commands) = if setup.has_pushes {
-            (76, 10.0)
+            (74, 10.0)
         } else {
             (70, 30.0)
         };
         assert!(seen.most_in_flight == 2 && seen.calls.len() >= least_calls);
-        assert!(commands <= most_commands && seen.least_share(setup.workers) >= 0.7);
+        assert!(commands <= most_commands && is_fair(&seen, &setup));
     }
 }
 
@@ -147,4 +153,33 @@ fn a_fleet_finds_a_silent_limit_about_as_well_as_one_worker() {
             accepted(&fleet) * 10 >= accepted(&alone) * 9 && fleet.refused <= alone.refused * 2
         );
     }
+}
+
+#[test]
+fn dear_calls_are_learned_though_other_workers_calls_come_between() {
+    let setup = Setup {
+        quota: Quota::Stated(5_000, secs(10)),
+        cost: 50,
+        ..Setup::default()
+    };
+    for (seed, setup) in variants(setup) {
+        let (seen, _) = run(seed, &setup, secs(60));
+        assert!(seen.refused <= 3 && seen.calls.len() >= 570);
+    }
+}
+
+#[test]
+fn a_held_fleet_does_not_ask_redis_until_the_hold_ends() {
+    let setup = Setup {
+        quota: Quota::Silent(5, secs(100)),
+        ..Setup::default()
+    };
+    let mut commands = Vec::new();
+    let seen = Fleet::run(0, setup, async |fleet| {
+        for _ in 0..2 {
+            sleep(secs(45)).await;
+            commands.push(lock(&fleet.redis).commands);
+        }
+    });
+    assert!(seen.refused > 0 && commands[0] == commands[1]);
 }

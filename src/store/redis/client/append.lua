@@ -1,159 +1,174 @@
--- Appends one entry to a host's log, and returns what the worker has not read. It knows nothing of what entries say.
--- docs/redis-format.md describes the fields.
+-- Appends one entry to a host's log, and returns the entries that the worker has not read. It knows nothing of what
+-- they say. docs/redis-format.md describes the fields.
 --
--- KEYS: the log's key, and the key of the whole host. They differ only for a scope.
-local LAYOUT = 1
-local format, cursor, cursor_stamp = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3]
-local entry, summary, ttl = ARGV[4], ARGV[5], tonumber(ARGV[6])
-local known_hold, holder = tonumber(ARGV[7]), KEYS[tonumber(ARGV[8])]
-local known_reset, wants_reset = tonumber(ARGV[9]), ARGV[10] == '1'
-local channel, listens_for = ARGV[11], tonumber(ARGV[12])
+-- It runs for every call, so it is written for speed. What comes as text is kept as text where it can be, and `+ 0`
+-- stands for `tonumber`, since in Redis each use of a global or of a library function is dear.
+--
+-- KEYS: the log's key, and for a scope the key of the whole host.
+local LAYOUT, FORMAT = '1', '2'
+local KEYS, ARGV, type, attempt, format = KEYS, ARGV, type, redis.pcall, string.format
+local key, host_key = KEYS[1], KEYS[2] or KEYS[1]
+local cursor_text, cursor_stamp, entry, ttl, known_reset = ARGV[1], ARGV[2], ARGV[3], ARGV[4] + 0, ARGV[5] + 0
+local holder, database = ARGV[6] == '1' and host_key or key, ARGV[7]
+-- Most requests end there.
+local known_hold, wants_reset, summary, listens_for = ARGV[8], ARGV[9] == '1', ARGV[10], ARGV[11]
 
 -- Redis's own message does not say which command of a script it denied.
 local function try(command, ...)
-  local result = redis.pcall(command, ...)
+  local result = attempt(command, ...)
   if type(result) == 'table' and result.err then
     return nil, result.err .. ' (' .. command .. ')'
   end
   return result
 end
 
-local time, denial = try('TIME')
-if denial then
-  return redis.error_reply(denial)
-end
-local clock = time[1] * 1000000 + time[2]
-
--- Lua would print a time in microseconds with too few digits.
-local function digits(micros)
-  return string.format('%016.0f', micros)
+local function digits(number)
+  return format('%016d', number)
 end
 
--- `foreign` is the format of a key that we cannot read, or -1 if it has none.
-local function load(key)
-  local fields, err = try('HMGET', key, 'format', 'log_format', 'hold', 'reset',
-    'head', 'stamp', 'base', 'first', 'offset', 'listened', 'e' .. cursor)
+-- The reply that ends the script if a key cannot be used: an error, or the key's format, which is -1 if it has none.
+local function unusable(fields, err)
   if err then
-    return string.find(err, 'WRONGTYPE') and { foreign = -1 } or { err = err }
-  elseif fields[1] and tonumber(fields[1]) ~= LAYOUT then
-    return { foreign = tonumber(fields[1]) or -1 }
-  elseif fields[2] and tonumber(fields[2]) ~= format then
-    return { foreign = tonumber(fields[2]) or -1 }
+    return string.find(err, 'WRONGTYPE') and { -1 } or redis.error_reply(err)
+  elseif fields[1] and fields[1] ~= LAYOUT then
+    return { tonumber(fields[1]) or -1 }
+  elseif fields[2] and fields[2] ~= FORMAT then
+    return { tonumber(fields[2]) or -1 }
   end
-  local function number(index)
-    return tonumber(fields[index]) or 0
-  end
-  return {
-    hold = number(3), reset = number(4), head = number(5), stamp = number(6), base = number(7),
-    first = number(8), offset = number(9), listened = number(10), at_cursor = fields[11] or '',
-  }
 end
 
-local own = load(KEYS[1])
-local host = KEYS[1] == KEYS[2] and own or load(KEYS[2])
-if own.err or host.err then
-  return redis.error_reply(own.err or host.err)
-elseif own.foreign or host.foreign then
-  return { own.foreign or host.foreign }
+local time, err = try('TIME')
+if err then
+  return redis.error_reply(err)
 end
+local own, err = try('HMGET', key, 'format', 'log_format', 'hold', 'reset',
+  'head', 'stamp', 'base', 'offset', 'listened', 'expires')
+local host, fault = own, unusable(own, err)
+if not fault and key ~= host_key then
+  host, err = try('HMGET', host_key, 'format', 'log_format', 'hold', 'reset')
+  fault = unusable(host, err)
+end
+if fault then
+  return fault
+end
+
+local clock, cursor = time[1] * 1000000 + time[2], cursor_text + 0
+local own_hold, host_hold, reset = (own[3] or 0) + 0, (host[3] or 0) + 0, (host[4] or 0) + 0
+local head, last_stamp, base = (own[5] or 0) + 0, own[6] or '0000000000000000', (own[7] or 0) + 0
+local old_offset, listened, expires = (own[8] or 0) + 0, (own[9] or 0) + 0, (own[10] or 0) + 0
 
 -- Redis may refuse writes and still serve reads. The worker then gets its reading, and the reason.
-local refusal, reset = '', host.reset
+local refusal
 local function write(...)
-  if refusal ~= '' then
-    return nil
+  if not refusal then
+    local result, err = try(...)
+    refusal = err
+    return result
   end
-  local result, err = try(...)
-  refusal = err or ''
-  return result
 end
 
+-- Writes the fields that every release looks for, with any others, and sees to it that the key lasts.
 local function store(key, ...)
-  if write('HSET', key, 'format', LAYOUT, 'reset', reset, ...) and (write('PTTL', key) or ttl) < ttl then
-    -- The extra minute spares the next entries this step.
-    write('PEXPIRE', key, ttl + 60000)
+  if write('HSET', key, 'format', LAYOUT, 'reset', reset, ...) and (write('PTTL', key) or ttl) < ttl + 60000 then
+    write('PEXPIRE', key, ttl + 120000)
   end
-  return refusal == ''
+  return not refusal
 end
 
 -- The host's key records when it was last reset, which voids a scope's hold from before then. The log stays, because
 -- spending under written limits outlasts a reset. `version` and `state` are those of release 0.1.
 if wants_reset then
+  local before = reset
   reset = math.max(clock, reset + 1)
-  if store(KEYS[2]) and write('HDEL', KEYS[2], 'version', 'state', 'hold') then
-    host.hold = 0
+  if store(host_key) and write('HDEL', host_key, 'version', 'state', 'hold') then
+    host_hold = 0
+    own_hold = key == host_key and 0 or own_hold
   else
-    reset = host.reset
+    reset = before
   end
 end
-if own.reset < reset and (own.hold > 0 or own.head == 0) and KEYS[1] ~= KEYS[2] then
-  write('HDEL', KEYS[1], 'version', 'state', 'hold')
-  own.hold = 0
+local is_marked = own[2] and (key == host_key or tonumber(own[4] or 0) >= reset)
+if key ~= host_key and tonumber(own[4] or 0) < reset then
+  write('HDEL', key, 'version', 'state', 'hold')
+  own_hold = 0
 end
 
 -- The log's clock never runs backwards, even if a new primary's is behind the old one's.
-local offset = math.max(own.offset, own.stamp - clock)
-if offset > own.offset and entry ~= '' then
-  store(KEYS[1], 'offset', offset, 'hold', math.max(own.hold - (offset - own.offset), 0))
+local offset = old_offset
+if clock + offset < last_stamp + 0 then
+  offset = last_stamp - clock
+  own_hold = math.max(own_hold - (offset - old_offset), 0)
+  if entry ~= '' then
+    store(key, 'offset', offset, 'hold', own_hold)
+  end
 end
-own.hold = math.max(own.hold - (offset - own.offset), 0)
 local now = clock + offset
 
 -- The worker's reading goes on from its cursor if that entry is still here, and is the one that it read.
-local is_continuous = cursor > 0 and string.sub(own.at_cursor, 1, 16) == cursor_stamp
-local hold = holder == KEYS[1] and own.hold or host.hold
-if is_continuous and known_reset >= reset and known_hold - offset > math.max(hold, clock) then
+local is_continuous = cursor > 0 and cursor == head and cursor_stamp == last_stamp
+if cursor > 0 and cursor < head then
+  is_continuous = string.sub(redis.call('HMGET', key, 'e' .. cursor_text)[1] or '', 1, 16) == cursor_stamp
+end
+local from, start_format, start = cursor, 0, ''
+if not is_continuous then
+  from, start_format = base, base > 0 and 2 or 1
+  start = redis.call('HMGET', key, base > 0 and 'summary' or 'state')[1] or ''
+end
+
+-- A worker that has lost its place may not know the log's clock, so its hold waits for its next request.
+local hold = holder == key and own_hold or host_hold
+if known_hold and is_continuous and known_reset >= reset and known_hold - offset > math.max(hold, clock) then
   hold = store(holder, 'hold', known_hold - offset) and known_hold - offset or hold
 end
 
-local from, start, start_format = is_continuous and cursor or own.base, '', format
-if not is_continuous then
-  start_format = own.base > 0 and format or 1
-  start = redis.call('HMGET', KEYS[1], own.base > 0 and 'summary' or 'state')[1] or ''
-end
-
--- Calls `use` with the names of the entries from `first` to `last`, in batches that Lua's stack can hold.
-local function in_batches(first, last, use)
+-- Runs a command on the entries from `first` to `last`, in batches that Lua's stack can hold. Adds what it reads to `into`.
+local function on_entries(command, first, last, into)
   for batch = first, last, 1000 do
     local names = {}
     for number = batch, math.min(batch + 999, last) do
-      names[#names + 1] = 'e' .. number
+      names[#names + 1] = format('e%d', number)
     end
-    use(names)
+    local values = try(command, key, unpack(names))
+    for index = 1, into and #names or 0 do
+      into[#into + 1] = values[index] or ''
+    end
   end
 end
 
-local entries = {}
-in_batches(from + 1, own.head, function(names)
-  for _, value in ipairs(redis.call('HMGET', KEYS[1], unpack(names))) do
-    entries[#entries + 1] = value or ''
-  end
-end)
+local entries, is_appended, is_published = {}, false, false
+on_entries('HMGET', from + 1, head, entries)
 
-local is_published, base = false, own.base
 if entry ~= '' then
-  local head, value = own.head + 1, digits(now) .. entry
-  local listened = listens_for > 0 and math.max(own.listened, now + listens_for) or own.listened
-  if store(KEYS[1], 'log_format', format, 'head', head, 'stamp', now, 'listened', listened, 'e' .. head, value) then
-    entries[#entries + 1] = value
-    if listened > now then
-      is_published = try('PUBLISH', channel, digits(head) .. digits(own.stamp) .. value) ~= nil
+  local number, stamp = format('%d', head + 1), digits(now)
+  is_appended = write('HSET', key, 'head', number, 'stamp', stamp, 'e' .. number, stamp .. entry) ~= nil
+  -- `expires` spares most entries this step.
+  if not is_marked or expires < now + ttl * 1000 or not host[1] then
+    store(key, 'log_format', FORMAT)
+    if key ~= host_key then
+      store(host_key)
     end
-    if KEYS[1] ~= KEYS[2] then
-      store(KEYS[2])
-    end
+    write('HSET', key, 'expires', now + (ttl + 60000) * 1000)
+  end
+  if listens_for and listens_for ~= '0' and now + listens_for > listened then
+    listened = now + listens_for
+    write('HSET', key, 'listened', listened)
+  end
+  if is_appended and listened > now then
+    is_published = try('PUBLISH', key .. '@' .. database, digits(head + 1) .. last_stamp .. stamp .. entry) ~= nil
   end
   -- The entries since the summary before this one stay, for workers that are a little behind.
-  if summary ~= '' and is_continuous and cursor > base
-    and write('HSET', KEYS[1], 'summary', summary, 'base', cursor, 'first', base) then
-    in_batches(math.max(own.first, 1), base - 1, function(names)
-      write('HDEL', KEYS[1], unpack(names))
-    end)
-    base = cursor
+  if summary and summary ~= '' and is_continuous and cursor > base then
+    local first = tonumber(redis.call('HMGET', key, 'first')[1] or 1)
+    if write('HSET', key, 'summary', summary, 'base', cursor_text, 'first', math.max(base, 1)) then
+      on_entries('HDEL', first, base - 1)
+      base = cursor
+    end
   end
 end
 
-return {
-  0, now, hold > 0 and hold + offset or 0, reset, refusal, is_published and 1 or 0,
-  base, from, is_continuous and 1 or 0, start_format, start, entries,
-}
+local reply = { now, is_published and 2 or is_appended and 1 or 0, base, entries }
+-- Most replies end there.
+if hold > clock or reset ~= known_reset or not is_continuous or refusal then
+  reply[5] = { hold > clock and hold + offset or 0, reset, from, start_format, start, refusal or '' }
+end
+return reply

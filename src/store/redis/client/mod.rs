@@ -50,7 +50,7 @@ impl Transport for Client {
             if let Err(Fault::Dropped(_)) = result {
                 self.forget_connection(&connection);
             }
-            read(result?, connection.number)
+            read(result?, request, connection.number)
         })
     }
 
@@ -88,68 +88,63 @@ impl Client {
 
     fn command(&self, name: &str, script: &str, keys: &Keys, request: &Request) -> Cmd {
         let mut command = redis::cmd(name);
-        command.arg((script, 2, &keys.own, &keys.whole));
-        command.arg((FORMAT, request.cursor.number, digits(request.cursor.stamp)));
+        match keys.own == keys.whole {
+            true => command.arg((script, 1, &keys.own)),
+            false => command.arg((script, 2, &keys.own, &keys.whole)),
+        };
         command.arg((
+            request.cursor.number,
+            digits(request.cursor.stamp),
             &request.entry[..],
-            &request.summary[..],
-            request.ttl.as_millis() as u64,
         ));
-        command.arg((
-            request.hold.as_micros(),
-            if keys.shares_holds { 2 } else { 1 },
-        ));
-        command.arg((request.known_reset, u8::from(request.wants_reset)));
-        command.arg((self.channel(keys), request.listens_for.as_micros() as u64));
+        command.arg((request.ttl.as_millis() as u64, request.known_reset));
+        command.arg((u8::from(keys.shares_holds), self.database()));
+        let is_plain = request.hold == Time::PAST
+            && !request.wants_reset
+            && request.summary.is_empty()
+            && request.listens_for.is_zero();
+        if !is_plain {
+            command.arg((request.hold.as_micros(), u8::from(request.wants_reset)));
+            command.arg((&request.summary[..], request.listens_for.as_micros() as u64));
+        }
         command
     }
 }
 
-/// The script's reply, in the order of its last lines.
-type Returned = (
-    u8,
-    i64,
-    i64,
-    i64,
-    String,
-    bool,
-    u64,
-    u64,
-    bool,
-    i64,
-    Vec<u8>,
-    Vec<Vec<u8>>,
-);
-
-fn read(value: Value, connection: u64) -> Result<Reply, Fault> {
-    if let Some(&[Value::Int(format)]) = value.as_sequence() {
+/// Reads the script's reply, which its last lines make.
+fn read(value: Value, request: &Request, connection: u64) -> Result<Reply, Fault> {
+    let mut values = value.into_sequence().unwrap_or_default();
+    if let [Value::Int(format)] = values[..] {
         let format = Some(format).filter(|format| *format > FORMAT);
         return Err(Fault::Foreign { format });
     }
-    let returned: Returned = redis::from_redis_value(value).map_err(RedisError::from)?;
-    let (
-        _,
-        now,
-        hold,
-        reset,
-        refusal,
-        is_published,
-        base,
-        from,
-        is_continuous,
-        format,
-        start,
-        entries,
-    ) = returned;
+    values.resize(5, Value::Nil);
+    let (now, appended, base, mut entries, rest): (_, u8, _, Vec<_>, Option<_>) =
+        redis::from_redis_value(Value::Array(values)).map_err(RedisError::from)?;
+    let usual = || {
+        (
+            0,
+            request.known_reset,
+            request.cursor.number,
+            0,
+            Vec::new(),
+            String::new(),
+        )
+    };
+    let (hold, reset, from, format, start, refusal) = rest.unwrap_or_else(usual);
+    let now = Time::from_micros(now);
+    if appended > 0 {
+        entries.push([digits(now).as_bytes(), &request.entry].concat());
+    }
     Ok(Reply {
-        now: Time::from_micros(now),
+        now,
         hold: Time::from_micros(hold),
         reset,
         refusal: Some(refusal).filter(|refusal| !refusal.is_empty()),
-        is_published,
+        is_published: appended == 2,
         base,
         start: match format {
-            _ if is_continuous => Start::Cursor,
+            0 => Start::Cursor,
             FORMAT => Start::Summary(start),
             _ => Start::Beginning(start),
         },

@@ -33,13 +33,24 @@ pub(super) fn encode_entry(entry: Entry, now: Time, skew: Skew) -> Vec<u8> {
     entry::Entry::write(entry, now, skew).encode_to_vec()
 }
 
+/// Whether the times in an entry are read as they were written.
+pub(super) fn is_same_clock(written: Time, stamp: Time) -> bool {
+    (stamp - written).max(written - stamp) <= MAX_CLOCK_ERROR
+}
+
 /// `None` if the bytes are damaged.
 pub(super) fn decode_entry(bytes: &[u8], stamp: Time, skew: Skew) -> Option<Entry> {
     let entry = entry::Entry::decode(bytes).ok()?;
     let written = entry.written_at();
-    let is_other_clock = (stamp - written).max(written - stamp) > MAX_CLOCK_ERROR;
     let error = written.as_micros().saturating_sub(stamp.as_micros());
-    Some(entry.read(if is_other_clock { error } else { 0 }, skew))
+    Some(entry.read(
+        if is_same_clock(written, stamp) {
+            0
+        } else {
+            error
+        },
+        skew,
+    ))
 }
 
 pub(super) fn encode_summary(summary: Summary, skew: Skew) -> Vec<u8> {

@@ -344,6 +344,7 @@ impl Follower {
         let listens_until = presence
             .filter(|_| self.waiting.is_listening())
             .map(|presence| self.clock.to_local(presence.expected).max(now + GRACE));
+        let hold = shared_hold(host);
         let request = Request {
             cursor: self.board.cursor,
             entry: entry.as_ref().map_or(Vec::new(), |entry| {
@@ -351,7 +352,9 @@ impl Follower {
             }),
             summary: Vec::new(),
             ttl,
-            hold: self.clock.to_log(shared_hold(host)),
+            hold: self
+                .clock
+                .to_log(if hold > now { hold } else { Time::PAST }),
             known_reset: self.reset.unwrap_or(0),
             wants_reset: replica(host).take_reset(),
             listens_for: listens_until.map_or(Duration::ZERO, |until| until - now),

@@ -41,6 +41,7 @@ impl Follower {
         let (now, Some(sent)) = (host.now, &self.sent) else {
             return;
         };
+        let written_at = self.clock.to_log(sent.at);
         self.clock.on_reply(sent.at, reply.now, now);
         self.check_pushes(reply, sent.at, now);
         // The old primary may have had entries that the new one lacks, and that we never saw.
@@ -65,8 +66,19 @@ impl Follower {
         }
 
         let mut reading = self.start(host, reply);
-        for entry in &reply.entries {
-            self.hear(host, entry, &mut reading);
+        for (position, stored) in reply.entries.iter().enumerate() {
+            // Our own entry comes last, and need not be decoded unless its times have to be moved.
+            let is_own = position + 1 == reply.entries.len() && reply.refusal.is_none();
+            let own = self
+                .unconfirmed
+                .take_if(|_| is_own && format2::is_same_clock(written_at, reply.now));
+            let (stamp, bytes) = split_stamp(stored).unwrap_or((self.board.cursor.stamp, &[]));
+            self.hear(
+                host,
+                stamp,
+                own.or_else(|| self.decode(stamp, bytes)),
+                &mut reading,
+            );
         }
         self.hear_hold(host, reply);
         self.base = reply.base;
@@ -83,13 +95,16 @@ impl Follower {
         if push.follows.number < self.board.cursor.number || self.is_alone() {
             return;
         }
-        let entry = split_stamp(&push.entry).and_then(|(stamp, bytes)| self.decode(stamp, bytes));
-        let follows_reset = entry.is_some_and(|entry| Some(entry.reset) > self.reset);
+        let (stamp, bytes) = split_stamp(&push.entry).unwrap_or((self.board.cursor.stamp, &[]));
+        let entry = self.decode(stamp, bytes);
+        let follows_reset = entry
+            .as_ref()
+            .is_some_and(|entry| Some(entry.reset) > self.reset);
         if push.follows != self.board.cursor || follows_reset {
             self.owes.read = true;
             return;
         }
-        self.hear(host, &push.entry, &mut Reading::default());
+        self.hear(host, stamp, entry, &mut Reading::default());
         self.on_view(host);
     }
 
@@ -199,11 +214,15 @@ impl Follower {
         self.owes.recall = true;
     }
 
-    /// One entry. A damaged one is skipped, as every worker skips it.
-    fn hear(&mut self, host: &mut Locked<'_>, stored: &[u8], reading: &mut Reading) {
-        let (stamp, bytes) = split_stamp(stored).unwrap_or((self.board.cursor.stamp, &[]));
+    /// One entry, which is `None` if it is damaged. Every worker then skips it.
+    fn hear(
+        &mut self,
+        host: &mut Locked<'_>,
+        stamp: Time,
+        entry: Option<Entry>,
+        reading: &mut Reading,
+    ) {
         self.board.advance(stamp);
-        let entry = self.decode(stamp, bytes);
         let Some(entry) = entry
             .filter(|entry| entry.round > 0 && !self.board.has_seen(entry.worker, entry.round))
         else {

@@ -84,7 +84,9 @@ impl Key {
         let push = push.filter(|_| self.listened > now);
         let reply = Reply {
             now,
-            hold: self.hold.on_clock_ahead_by(self.offset),
+            hold: Some(self.hold.shifted(self.offset))
+                .filter(|hold| *hold > now)
+                .unwrap_or_default(),
             reset: self.reset,
             refusal: None,
             is_published: push.is_some(),

@@ -87,7 +87,11 @@ impl Client {
     }
 
     fn command(&self, name: &str, script: &str, keys: &Keys, request: &Request) -> Cmd {
-        let mut command = redis::cmd(name);
+        // With room for all of it, the command need not grow as it is written.
+        let size =
+            script.len() + keys.own.len() * 2 + request.entry.len() + request.summary.len() + 200;
+        let mut command = Cmd::with_capacity(16, size);
+        command.arg(name);
         match keys.own == keys.whole {
             true => command.arg((script, 1, &keys.own)),
             false => command.arg((script, 2, &keys.own, &keys.whole)),

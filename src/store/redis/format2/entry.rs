@@ -27,10 +27,10 @@ pub(super) struct Entry {
     reset: i64,
     #[prost(uint64, tag = "5")]
     next_seq: u64,
-    #[prost(message, optional, tag = "6")]
-    news: Option<News>,
-    #[prost(message, optional, tag = "7")]
-    recalled: Option<Summary>,
+    #[prost(message, optional, boxed, tag = "6")]
+    news: Option<Box<News>>,
+    #[prost(message, optional, boxed, tag = "7")]
+    recalled: Option<Box<Summary>>,
     #[prost(message, optional, tag = "8")]
     presence: Option<Presence>,
     #[prost(message, optional, tag = "9")]

@@ -29,8 +29,8 @@ const MAX_CLOCK_ERROR: Duration = Duration::from_secs(1);
 type Skew = i64;
 
 /// `now` is on the log's clock, which is `skew` ahead of ours.
-pub(super) fn encode_entry(entry: Entry, now: Time, skew: Skew) -> Vec<u8> {
-    entry::Entry::write(entry, now, skew).encode_to_vec()
+pub(super) fn encode_entry(entry: &Entry, now: Time, skew: Skew) -> Vec<u8> {
+    entry::Entry::write(entry.clone(), now, skew).encode_to_vec()
 }
 
 /// Whether the times in an entry are read as they were written.
@@ -133,6 +133,16 @@ impl<T, S: Stores<T>> Stores<Option<T>> for Option<S> {
 
     fn read(self, skew: Skew) -> Option<T> {
         self.map(|stored| stored.read(skew))
+    }
+}
+
+impl<T, S: Stores<T>> Stores<Box<T>> for Box<S> {
+    fn write(value: Box<T>, skew: Skew) -> Box<S> {
+        Box::new(S::write(*value, skew))
+    }
+
+    fn read(self, skew: Skew) -> Box<T> {
+        Box::new((*self).read(skew))
     }
 }
 

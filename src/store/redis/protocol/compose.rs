@@ -283,14 +283,14 @@ impl Follower {
         // Before the first reply we know neither the log's clock nor the last reset.
         let can_tell = self.reset.is_some();
         if can_tell && host.state().has_news() {
-            entry.news = Some(
+            entry.news = Some(Box::new(
                 host.state_mut()
                     .take_news(|key| self.board.total(key), rules),
-            );
+            ));
             self.untold_since = None;
         }
         if std::mem::take(&mut self.owes.recall) {
-            entry.recalled = Some(self.summary(host));
+            entry.recalled = Some(Box::new(self.summary(host)));
         }
         replica(host).set_claim(presence.has_claim || presence.is_rationed);
         entry.presence = Some(Presence {
@@ -348,7 +348,7 @@ impl Follower {
         let request = Request {
             cursor: self.board.cursor,
             entry: entry.as_ref().map_or(Vec::new(), |entry| {
-                format2::encode_entry(entry.clone(), self.clock.to_log(now), self.clock.skew())
+                format2::encode_entry(entry, self.clock.to_log(now), self.clock.skew())
             }),
             summary: Vec::new(),
             ttl,

@@ -284,7 +284,7 @@ impl Follower {
         }
         if let Some(Summary {
             board, snapshot, ..
-        }) = &entry.recalled
+        }) = entry.recalled.as_deref()
         {
             let unseen = |key: Id| unseen(self.board.total(key), board.total(key));
             state.take_in_spending(snapshot, Intake::Merge, unseen, at);

@@ -21,9 +21,9 @@ pub struct Entry {
     /// When the user had last reset the host, as far as the worker knew.
     pub reset: i64,
     pub next_seq: u64,
-    pub news: Option<News>,
+    pub news: Option<Box<News>>,
     /// All that the worker knows, after Redis has lost some of the log.
-    pub recalled: Option<Summary>,
+    pub recalled: Option<Box<Summary>>,
     /// `None` if the entry is being sent again, and so says nothing of the present.
     pub presence: Option<Presence>,
     pub bid: Option<Bid>,

@@ -216,7 +216,7 @@ impl Fleet {
         let host = service_fn(move |_: Request<()>| {
             let seen = seen.clone();
             // The host goes on with a call whose worker has died.
-            let response = tokio::spawn(async move {
+            tokio::spawn(async move {
                 let (there, back) = (answer.mul_f64(fastrand::f64() / 2.0), answer / 2);
                 sleep(there).await;
                 let response = lock(&seen).on_call(worker, quota, cost, start.elapsed());
@@ -224,8 +224,7 @@ impl Fleet {
                 let mut seen = lock(&seen);
                 seen.in_flight = seen.in_flight.saturating_sub(1);
                 response
-            });
-            async { response.await }
+            })
         });
         let (client, seen) = (layer.layer(host), self.seen.clone());
         // Workers do not all become busy at the same moment.

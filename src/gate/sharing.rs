@@ -22,7 +22,7 @@ pub(crate) trait Sharing: Any + fmt::Debug + Send {
     fn on_reset(&mut self);
 
     /// Whether the other workers would leave this one a share of the written limits if it fell silent now.
-    fn has_claim(&self) -> bool;
+    fn keeps_share(&self) -> bool;
 
     /// Resolves once the store has all the news so far. `None` if it has that already.
     fn flush(&mut self, has_news: bool) -> Option<Flush>;
@@ -68,7 +68,7 @@ impl Locked<'_> {
         self.inner.sharing.as_ref().is_some_and(|sharing| {
             let is_first = self.inner.totals.sent == 1;
             let has_cap = self.host.policy.rules.max_concurrency.is_some();
-            self.load() == (0, 0) && (is_first || has_cap || sharing.has_claim() || was_scout())
+            self.load() == (0, 0) && (is_first || has_cap || sharing.keeps_share() || was_scout())
         })
     }
 

@@ -35,7 +35,7 @@ pub use self::rules::{HoldCovers, Pacing};
 use self::{
     call::Mark,
     discovery::{Discovery, Traffic},
-    fleet::Fleet,
+    fleet::Membership,
     hold::Hold,
     quota::Budget,
     refusal::Refused,
@@ -80,7 +80,7 @@ pub(crate) struct State {
     budget: Budget,
     written: Written,
     /// `None` unless other workers share the host.
-    fleet: Option<Box<Fleet>>,
+    fleet: Option<Box<Membership>>,
 }
 
 /// The host as one step finds it.
@@ -103,7 +103,7 @@ struct Observation<'a> {
     next_seq: u64,
     /// The host's other calls in flight.
     in_flight: u32,
-    fleet: Option<&'a Fleet>,
+    fleet: Option<&'a Membership>,
 }
 
 impl State {

@@ -81,6 +81,11 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
+    /// How long spending can count under the written limits, if there are any.
+    pub fn longest_span(&self) -> Option<Duration> {
+        self.limits.iter().map(|limit| limit.per).max()
+    }
+
     /// How much of a quota of this size a call must leave unspent.
     pub fn reserve(&self, size: i64, bulk: bool) -> i64 {
         let share = self.headroom

@@ -347,3 +347,35 @@ pub async fn a_repeated_command_counts_once() {
     );
     assert_eq!(calls_allowed(&peer(&redis, policy), &url, 6).await, 4);
 }
+
+pub async fn a_dead_node_of_a_cluster_leaves_the_hosts_on_the_others_shared() {
+    let mut nodes = Redis::cluster();
+    for node in &nodes {
+        node.ask::<()>("CONFIG SET cluster-require-full-coverage no");
+    }
+    let host = tower::service_fn(async |_| Response::builder().body(Body::default()));
+    let store = RedisStore::lazy_cluster(nodes.iter().map(Redis::url)).unwrap();
+    let layer = RateLimitLayer::builder()
+        .policy(Policy::new().require_store(true))
+        .store(store)
+        .build();
+    let goes =
+        async |name: &str| succeeds(layer.layer(host).send(get(&format!("http://{name}/")))).await;
+    let names: Vec<_> = (0..12).map(|number| format!("{number}.test")).collect();
+    assert_eq!(
+        join_all(names.iter().map(|name| goes(name))).await,
+        [true; 12]
+    );
+
+    let keys = nodes[2].ask::<Vec<String>>("KEYS *");
+    let (dead, alive): (Vec<_>, Vec<_>) = names
+        .iter()
+        .partition(|name| keys.contains(&format!("tower-pace:{{{name}}}")));
+    nodes[2].kill();
+    for _ in 0..3 {
+        assert!(!goes(dead[0]).await);
+        for name in &alive {
+            assert!(goes(name).await);
+        }
+    }
+}

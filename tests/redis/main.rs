@@ -61,6 +61,7 @@ fn main() {
         faults::a_worker_alone_keeps_its_hold_and_stores_it_again,
         faults::a_lazy_store_starts_without_redis_and_joins_later,
         faults::a_repeated_command_counts_once,
+        faults::a_dead_node_of_a_cluster_leaves_the_hosts_on_the_others_shared,
         upgrade::format_1_opens_whole,
         upgrade::a_newer_format_is_left_alone,
     ];

@@ -63,14 +63,18 @@ pub async fn a_newer_format_is_left_alone() {
         Limit::new(1_000, Duration::from_secs(60)).serve().await,
     );
     let key = format!("tower-pace:{{{}}}", url.trim_start_matches("http://"));
-    for fields in ["format 3 state unknown", "format 1 log_format 3 e1 unknown"] {
+    for (fields, cause) in [
+        ("format 3 state unknown", "has format 3"),
+        ("format 1 feed_format 3 e1 unknown", "has format 3"),
+        ("name theirs", "something else"),
+    ] {
         redis.ask::<()>(&format!("DEL {key}"));
         redis.ask::<()>(&format!("HSET {key} {fields}"));
         let worker = peer(&redis, Policy::new());
         assert_eq!(calls_allowed(&worker, &url, 3).await, 3);
         worker.pacer().reset(&url);
         let error = worker.pacer().flush().await.unwrap_err().to_string();
-        assert!(error.contains("has format 3"), "{error}");
+        assert!(error.contains(cause), "{error}");
         assert_eq!(
             redis
                 .ask::<Vec<String>>(&format!("HGETALL {key}"))

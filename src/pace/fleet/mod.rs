@@ -18,7 +18,7 @@ pub(super) const MAX_IN_FLIGHT: u32 = u32::MAX / 2;
 
 /// What a state has in addition when it is one of a fleet's.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Fleet {
+pub(super) struct Membership {
     /// The other workers' calls in flight, which the state's own count includes.
     pub others_in_flight: u32,
     /// The others are out of reach, so nothing more will be heard of them.
@@ -121,9 +121,8 @@ impl State {
 
     /// Until when a store should keep what it has of the host.
     pub fn worth_keeping_until(&self, rules: &Rules, now: Time) -> Time {
-        let spans = rules.limits.iter().map(|limit| limit.per);
         self.learned_matters_until(rules)
-            .max(now + spans.max().unwrap_or_default())
+            .max(now + rules.longest_span().unwrap_or_default())
     }
 }
 

@@ -95,10 +95,13 @@ impl Credit {
                 .max(0)
     }
 
+    pub fn on_latest_answered(&mut self) {
+        self.is_quiet = true;
+    }
+
     /// Once the latest call is answered, the last finished call that the server counted is among those
     /// answered since it left. So the lowest of their counts, less what is in flight, is a floor too.
-    pub fn quiet_floor(&mut self, is_latest_call: bool) -> i64 {
-        self.is_quiet |= is_latest_call;
+    pub fn quiet_floor(&self) -> i64 {
         if self.is_quiet {
             self.lowest - self.in_flight()
         } else {

@@ -23,7 +23,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Fleet {
+pub(super) struct FleetBooks {
     /// The accounts whose logs have changes that the others have not been told.
     pub touched: BTreeSet<Key>,
     ration: Option<Ration>,
@@ -37,7 +37,7 @@ pub(crate) struct Absent {
     pub of: u32,
 }
 
-impl Fleet {
+impl FleetBooks {
     /// Only these accounts are left.
     pub fn on_sweep(&mut self, accounts: &BTreeMap<Key, Log>, now: Time) {
         self.touched.retain(|key| accounts.contains_key(key));
@@ -88,11 +88,11 @@ impl Written {
     /// When a call of `cost` fits beside what other workers may be spending unheard, under a limit of `count`.
     pub(super) fn fits_from(&self, key: Key, log: &Log, count: i64, cost: i64, now: Time) -> Time {
         match self.fleet.as_deref() {
-            Some(Fleet {
+            Some(FleetBooks {
                 ration: Some(ration),
                 ..
             }) => ration.allows_from(key, log, count.max(cost), cost, now),
-            Some(Fleet { absent, .. }) if absent.workers > 0 => {
+            Some(FleetBooks { absent, .. }) if absent.workers > 0 => {
                 let share = count.unsigned_abs().div_ceil(absent.of.into()) as i64;
                 let allowed = count - share * i64::from(absent.workers) - cost;
                 log.falls_to(allowed.max(0), now, span(key.1))
@@ -113,7 +113,7 @@ impl Written {
 
     /// A copy without accounts.
     pub fn draft(&self) -> Written {
-        let draft = |fleet: &Fleet| Fleet {
+        let draft = |fleet: &FleetBooks| FleetBooks {
             touched: BTreeSet::new(),
             ration: fleet.ration.as_ref().map(Ration::draft),
             absent: fleet.absent,

@@ -41,7 +41,7 @@ pub(super) struct Written {
     sweep_at: usize,
     /// No sweep comes before this.
     next_sweep: Time,
-    fleet: Option<Box<fleet::Fleet>>,
+    fleet: Option<Box<fleet::FleetBooks>>,
 }
 
 /// What one attempt was charged under one limit.

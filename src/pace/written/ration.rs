@@ -3,6 +3,10 @@
 //! The worker counts each of its own units once for every worker, as if all spent alike. What it does about the room
 //! that it last saw depends on its [`View`].
 //!
+//! Among others, it takes all but a margin of the limit to be spent. Whatever is free by that reckoning is either the
+//! margin or spending that has expired since they kept to their shares, which none of them can have taken before. Each
+//! worker takes at most its share of that, so together they exceed the limit by the margin at most.
+//!
 //! For example, five workers share 100 a minute, and one last saw 60 spent. The others may have taken the other 40 a
 //! moment later, so it may send only its fifth of a margin of 10, which is 2. It then gets a fifth of the 60 as they
 //! expire, and after a minute 20 a minute.
@@ -113,6 +117,7 @@ impl Ration {
             return self.next_turn(key.1, count / cost.max(1), from.max(now));
         }
 
+        // `log` has our own spending once, and each of the other workers is taken to have spent as much.
         let mut expiries = log.expiries(now, span);
         let alike = own.expiries(now, span).into_iter();
         expiries.extend(alike.map(|(at, amount)| (at, amount.saturating_mul(workers - 1))));

@@ -1,4 +1,4 @@
-//! The task that does a [`Follower`]'s I/O and keeps its time, for as long as its host is in use.
+//! The task that does a [`Session`]'s I/O and keeps its time, for as long as its host is in use.
 
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
@@ -9,16 +9,17 @@ use tokio::{
 
 use super::{
     link::{Keys, Link, RETRY},
-    protocol::{Follower, Next, message::Request},
-    replica::replica,
+    mailbox::mailbox,
+    protocol::{Next, Session, message::Request},
     transport::{Fault, Signal, Signals},
 };
 use crate::gate::{Host, Locked};
 
 /// The task ends when its host has been idle for this long.
 const IDLE: Duration = Duration::from_millis(250);
-/// The same while Redis is out of reach, when the worker still has its spending to tell.
-const IDLE_ALONE: Duration = Duration::from_secs(30);
+/// While Redis is out of reach, it ends after the span of the longest written limit, within these bounds. Until then the
+/// worker has spending to tell.
+const IDLE_ALONE: (Duration, Duration) = (Duration::from_secs(30), Duration::from_secs(3_600));
 /// How often a key of another format is looked at again.
 const FOREIGN_RETRY: Duration = Duration::from_secs(10);
 
@@ -42,7 +43,7 @@ struct Driver {
     keys: Keys,
     wake: Arc<Notify>,
     /// `None` once it has been handed back to the host.
-    follower: Option<Box<Follower>>,
+    session: Option<Box<Session>>,
     signals: Option<Signals>,
     /// When the host last had something to do.
     busy: Instant,
@@ -51,9 +52,9 @@ struct Driver {
 impl Driver {
     fn start(link: Arc<Link>, host: Arc<Host>) -> Driver {
         let mut locked = host.lock();
-        let (follower, wake) = (
-            replica(&mut locked).take_follower(),
-            replica(&mut locked).wake(),
+        let (session, wake) = (
+            mailbox(&mut locked).take_session(),
+            mailbox(&mut locked).wake(),
         );
         drop(locked);
         Driver {
@@ -61,7 +62,7 @@ impl Driver {
             link,
             host,
             wake,
-            follower: Some(follower),
+            session: Some(session),
             signals: None,
             busy: Instant::now(),
         }
@@ -80,7 +81,7 @@ impl Driver {
 
     /// `None` once the host has been idle for long enough.
     fn next(&mut self, signal: Option<Signal>) -> Option<Next> {
-        let (mut host, follower) = (self.host.lock(), self.follower.as_mut()?);
+        let (mut host, session) = (self.host.lock(), self.session.as_mut()?);
         let later = std::iter::from_fn(|| match self.signals.as_mut()?.try_recv() {
             Ok(signal) => Some(signal),
             Err(TryRecvError::Empty) => None,
@@ -88,51 +89,54 @@ impl Driver {
         });
         for signal in signal.into_iter().chain(later) {
             match signal {
-                Signal::Listening => follower.on_listening(),
-                Signal::Push(push) => follower.on_push(&mut host, &push),
-                Signal::Deaf => follower.on_deaf(host.now),
+                Signal::Listening => session.on_listening(),
+                Signal::Push(push) => session.on_push(&mut host, &push),
+                Signal::Deaf => session.on_deaf(host.now),
             }
         }
-        let next = follower.next(&mut host);
-        if !follower.wants_pushes(host.now) {
-            self.signals.take().inspect(|_| follower.on_deaf(host.now));
+        let next = session.next(&mut host);
+        if !session.wants_pushes(host.now) {
+            self.signals.take().inspect(|_| session.on_deaf(host.now));
         } else if self.signals.is_none() {
             self.signals = Some(self.link.subscribe(&self.keys));
         }
 
         let (is_idle, patience) = match &next {
-            Next::Send(request) if follower.is_alone() => {
-                let has_work = request.wants_reset || host.has_changed_since(host.now - RETRY);
-                (!has_work, IDLE_ALONE)
+            Next::Send(request) if session.is_alone() => {
+                let has_work =
+                    request.reset_token.is_some() || host.has_changed_since(host.now - RETRY);
+                let span = self.host.policy.rules.longest_span().unwrap_or_default();
+                (!has_work, span.clamp(IDLE_ALONE.0, IDLE_ALONE.1))
             }
             next => (matches!(next, Next::Idle), IDLE),
         };
         if !is_idle {
             self.busy = Instant::now();
         } else if self.busy.elapsed() >= patience {
-            hand_back(&mut host, self.follower.take());
+            hand_back(&mut host, self.session.take());
             return None;
         }
         Some(next)
     }
 
     async fn send(&mut self, request: &Request) {
-        let Some(follower) = &mut self.follower else {
+        let Some(session) = &mut self.session else {
             return;
         };
-        let result = match follower.is_alone() {
+        let has_fault = session.is_alone() && mailbox(&mut self.host.lock()).has_fault();
+        let result = match has_fault {
             true => self.link.probe(&self.keys, request).await,
             false => self.link.exchange(&self.keys, request).await,
         };
         let fault = match result {
             Ok(reply) => {
-                follower.on_reply(&mut self.host.lock(), &reply);
-                reply.refusal.map(Fault::Refused)
+                session.on_reply(&mut self.host.lock(), &reply);
+                reply.denial.map(Fault::Denied)
             }
             Err(fault) => Some(fault),
         };
         if let Some(fault) = fault {
-            follower.on_failure(&mut self.host.lock(), &fault.to_string());
+            session.on_failure(&mut self.host.lock(), &fault.to_string());
             sleep(if matches!(fault, Fault::Foreign { .. }) {
                 FOREIGN_RETRY
             } else {
@@ -156,10 +160,10 @@ impl Driver {
     }
 }
 
-fn hand_back(host: &mut Locked<'_>, follower: Option<Box<Follower>>) {
-    if let Some(mut follower) = follower {
-        follower.on_abandoned(host);
-        replica(host).on_driver_gone(follower);
+fn hand_back(host: &mut Locked<'_>, session: Option<Box<Session>>) {
+    if let Some(mut session) = session {
+        session.on_task_gone();
+        mailbox(host).on_driver_gone(session);
         host.on_store_task_gone();
     }
 }
@@ -167,8 +171,8 @@ fn hand_back(host: &mut Locked<'_>, follower: Option<Box<Follower>>) {
 /// The runtime may end before the host's calls do, which may be on another.
 impl Drop for Driver {
     fn drop(&mut self) {
-        if self.follower.is_some() {
-            hand_back(&mut self.host.lock(), self.follower.take());
+        if self.session.is_some() {
+            hand_back(&mut self.host.lock(), self.session.take());
         }
     }
 }

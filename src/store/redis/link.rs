@@ -18,7 +18,7 @@ use tokio::{
 use super::{
     RedisStore,
     protocol::message::{Reply, Request},
-    transport::{Fault, Signals},
+    transport::{Extent, Fault, Signals},
 };
 use crate::{gate::Host, lock};
 
@@ -27,26 +27,30 @@ pub(super) const RETRY: Duration = Duration::from_millis(500);
 /// Further requests wait here, where the timeout does not run. Thousands of hosts that are called at once would
 /// otherwise time out in Redis's queue.
 const MAX_OUTSTANDING: usize = 256;
-/// The timeout is counted in this many steps, and a step that ends late still counts as one. A worker too busy to read
-/// its replies so does not take Redis for slow.
+const NODE_WARNING_INTERVAL: Duration = Duration::from_secs(60);
+/// The timeout is counted in this many steps, and a step that ends late still counts as one. That way a worker which is too
+/// busy to read its replies does not take Redis for slow.
 const TIMEOUT_STEPS: u32 = 20;
 
 pub(super) struct Link {
     pub store: RedisStore,
     /// Makes workers' names differ even where programs seed their random numbers alike.
-    pub salt: u64,
+    salt: u64,
     /// When and why Redis last failed, if it has not been written since.
     failed: Mutex<Option<(Instant, Fault)>>,
     outstanding: Semaphore,
+    probes: Semaphore,
     probing: tokio::sync::Mutex<()>,
+    /// When a fault of one node of a cluster was last warned of.
+    warned_of_node: Mutex<Option<Instant>>,
     warned_of_format: AtomicBool,
 }
 
-/// Where one host's or scope's log is.
+/// Where one host's or scope's feed is.
 #[derive(Clone, Debug)]
 pub(super) struct Keys {
     pub own: String,
-    /// The key of the whole host, which is the same unless the log is a scope's.
+    /// The key of the whole host, which is the same unless the feed is a scope's.
     pub whole: String,
     /// Its holds go in the whole host's key.
     pub shares_holds: bool,
@@ -59,9 +63,16 @@ impl Link {
             salt,
             failed: Mutex::default(),
             outstanding: Semaphore::new(MAX_OUTSTANDING),
+            probes: Semaphore::new(MAX_OUTSTANDING / 4),
             probing: Default::default(),
+            warned_of_node: Mutex::default(),
             warned_of_format: false.into(),
         }
+    }
+
+    /// A number that no other worker has.
+    pub fn random(&self) -> u64 {
+        fastrand::u64(..) ^ self.salt
     }
 
     pub fn keys(&self, host: &Host) -> Keys {
@@ -94,9 +105,9 @@ impl Link {
         let result = self.within_timeout(self.run(keys, request)).await;
         match &result {
             Ok(Reply {
-                refusal: Some(cause),
+                denial: Some(cause),
                 ..
-            }) => self.on_fault(Fault::Refused(cause.clone())),
+            }) => self.on_fault(Fault::Denied(cause.clone())),
             Ok(_) if request.entry.is_empty() => {}
             Ok(_) => self.on_written(),
             Err(fault @ Fault::Foreign { .. }) => self.warn_of_format(keys, fault),
@@ -116,11 +127,13 @@ impl Link {
         {
             self.on_fault(fault);
         }
+        // The hosts of a node that is down must leave room for those of the others.
+        let _place = self.probes.acquire().await;
         self.exchange(keys, request).await
     }
 
     /// Redis closes idle connections, which shows only when one is next used. So a request whose connection was closed
-    /// is sent once more, which is safe because the log skips a repeated entry.
+    /// is sent once more, which is safe because the feed skips a repeated entry or reset.
     async fn run(&self, keys: &Keys, request: &Request) -> Result<Reply, Fault> {
         match self.store.transport.exchange(keys, request).await {
             Err(Fault::Dropped(_)) => self.store.transport.exchange(keys, request).await,
@@ -148,12 +161,16 @@ impl Link {
     }
 
     fn on_fault(&self, fault: Fault) {
-        self.store.transport.disconnect();
-        let error = fault.to_string();
-        if lock(&self.failed)
-            .replace((Instant::now(), fault))
-            .is_none()
-        {
+        let (error, now) = (fault.to_string(), Instant::now());
+        let is_news = match self.store.transport.clone().on_fault() {
+            Extent::All => lock(&self.failed).replace((now, fault)).is_none(),
+            Extent::Some => {
+                let mut warned = lock(&self.warned_of_node);
+                warned.take_if(|warned| now - *warned >= NODE_WARNING_INTERVAL);
+                warned.is_none() && warned.replace(now).is_none()
+            }
+        };
+        if is_news {
             tracing::warn!(
                 error,
                 "Redis is out of reach; each worker keeps to its share until it is back"

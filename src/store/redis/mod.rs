@@ -1,6 +1,6 @@
 //! One budget for many workers, through Redis.
 //!
-//! The rules run in the workers, and Redis only keeps a log of what they tell each other. `protocol` is a worker's side
+//! The rules run in the workers, and Redis only keeps a feed of what they tell each other. `protocol` is a worker's side
 //! of that, with no I/O. `driver` runs it for one host, through the layer's `link` and the `client`.
 
 mod client;
@@ -8,8 +8,8 @@ mod driver;
 mod format1;
 mod format2;
 mod link;
+mod mailbox;
 mod protocol;
-mod replica;
 #[cfg(test)]
 mod simulation;
 mod transport;
@@ -26,7 +26,7 @@ use redis::aio::ConnectionLike;
 use self::{
     client::{Client, Topology},
     link::Link,
-    replica::Replica,
+    mailbox::Mailbox,
     transport::Transport,
 };
 use super::sealed;
@@ -186,7 +186,7 @@ impl Keeper for Arc<Link> {
 
     fn on_new(&self, host: &Arc<Host>) {
         host.lock()
-            .share_through(Box::new(Replica::new(self.clone())));
+            .share_through(Box::new(Mailbox::new(self.clone())));
     }
 
     fn flush(&self, gate: &Gate) -> Flush {

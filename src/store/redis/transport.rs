@@ -10,7 +10,7 @@ use super::{
     protocol::message::{Push, Reply, Request},
 };
 
-/// A worker that falls this many pushes behind misses some, and reads the log instead.
+/// A worker that falls this many pushes behind misses some, and reads the feed instead.
 pub(super) const MAX_SIGNALS: usize = 1_024;
 
 pub(super) type Outcome<'a, T> = Pin<Box<dyn Future<Output = Result<T, Fault>> + Send + 'a>>;
@@ -21,14 +21,22 @@ pub(super) trait Transport: Send + Sync {
     /// Makes a connection unless there is one.
     fn connect(&self) -> Outcome<'_, ()>;
 
-    /// After a failover the old connection may lead to a replica, or nowhere.
-    fn disconnect(&self);
+    /// A request has failed. After a failover the old connection may lead to a replica or nowhere, so a new one is needed.
+    fn on_fault(self: Arc<Self>) -> Extent;
 
     /// Runs the script once.
     fn exchange<'a>(&'a self, keys: &'a Keys, request: &'a Request) -> Outcome<'a, Reply>;
 
-    /// Subscribes to a log's entries in the background.
+    /// Subscribes to a feed's entries in the background.
     fn subscribe(self: Arc<Self>, keys: &Keys) -> Signals;
+}
+
+/// Which hosts a fault concerns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Extent {
+    All,
+    /// Those on one node of a cluster. Each has to find out for itself.
+    Some,
 }
 
 #[derive(Debug)]
@@ -44,7 +52,7 @@ pub(super) enum Fault {
     /// The connection was closed, or could not be made.
     Dropped(String),
     /// Redis answered with an error.
-    Refused(String),
+    Denied(String),
     /// The key has this format, or none that is ours.
     Foreign {
         format: Option<i64>,
@@ -55,7 +63,7 @@ impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Fault::TimedOut => f.write_str("it did not answer in time"),
-            Fault::Dropped(cause) | Fault::Refused(cause) => f.write_str(cause),
+            Fault::Dropped(cause) | Fault::Denied(cause) => f.write_str(cause),
             Fault::Foreign {
                 format: Some(format),
             } => write!(

@@ -35,7 +35,7 @@ impl Ledger {
 
     /// Raises the credit to the quiet floor, which no single worker's answers may show.
     pub fn raise_if_quiet(&mut self, next: Mark) {
-        let floor = self.credit.quiet_floor(false).min(self.remaining);
+        let floor = self.credit.quiet_floor().min(self.remaining);
         if floor > self.credit() {
             self.credit.set_available(floor);
             self.raised_from = next.seq;
@@ -63,9 +63,14 @@ impl Ledger {
             snapshot::count(stated.credit) - unseen,
         );
         self.note_quiet_reset(stated.reset);
-        self.credit
-            .quiet_floor(last_charged.is_some_and(|last| last.seq == call.seq));
-        if is_first || floor > before && (is_newest || call.seq >= self.lowered_by) {
+        if last_charged.is_some_and(|last| last.seq == call.seq) {
+            self.credit.on_latest_answered();
+        }
+        // A floor from before the credit was last lowered does not know of what lowered it.
+        let raises = floor > before && (is_newest || call.seq >= self.lowered_by);
+        // A reset promises a unit beyond the credit that it was stated with, so it holds only for that credit.
+        let left_under_this_credit = call.seq >= self.raised_from;
+        if is_first || raises {
             self.credit.set_available(floor);
             self.raised_from = next.seq;
             self.set_reset(stated.reset, next.at);
@@ -73,12 +78,14 @@ impl Ledger {
             self.credit.set_available(remaining);
             self.lowered_by = call.seq;
             self.set_reset(stated.reset, next.at);
-        } else if call.seq >= self.raised_from || floor == before {
-            match stated.reset {
-                Some(reset) => self.narrow_reset(reset, call.at, is_newest),
-                None if call.seq >= self.raised_from => self.scouts.end(),
-                None => {}
-            }
+        } else if let Some(reset) = stated
+            .reset
+            .filter(|_| left_under_this_credit || floor == before)
+        {
+            self.narrow_reset(reset, call.at, is_newest);
+        } else if left_under_this_credit {
+            // If it was a scout, it has been answered.
+            self.scouts.end();
         } else if is_newest && !self.scouts.are_out() {
             self.reset = self.reset.or(stated.reset);
         }

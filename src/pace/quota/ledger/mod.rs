@@ -204,7 +204,10 @@ impl Ledger {
     /// The best floor on credit that this answer gives, and whether its own count is what gives it.
     fn floor(&mut self, count: Count, charge: &Charge) -> (i64, bool) {
         let own = self.credit.floor(charge, count.remaining);
-        let quiet = self.credit.quiet_floor(count.is_latest_call);
+        if count.is_latest_call {
+            self.credit.on_latest_answered();
+        }
+        let quiet = self.credit.quiet_floor();
         match count.unseen {
             Some(unseen) => (own.min(count.remaining - self.in_flight() - unseen), true),
             None => (own.max(quiet), own >= quiet),

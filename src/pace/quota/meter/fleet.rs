@@ -1,4 +1,8 @@
 //! A meter that keeps a whole fleet's count of a quota.
+//!
+//! This worker's spending is *untold* until it goes into news, and *travelling* until that news comes back. Both
+//! together are *unheard*: no other worker can know of them. Spending is *unseen* by a worker if it came after that
+//! worker last read the feed. What was unseen by this worker and is now only in a summary, it has *missed*.
 
 use super::Meter;
 use crate::pace::{
@@ -13,7 +17,7 @@ use crate::pace::{
 
 /// Tells the other workers' part of a meter's totals from this one's.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Fleet {
+pub(super) struct FleetTotals {
     /// What the others have sent and have in flight, and in how many calls they sent it.
     sent: i64,
     in_flight: i64,
@@ -30,21 +34,21 @@ pub(super) struct Fleet {
     travelling_lowest: Option<i64>,
 }
 
-impl Fleet {
+impl FleetTotals {
     /// For a new quota, which has been charged this much for the others' calls in flight.
-    pub fn charged(in_flight: i64) -> Fleet {
-        Fleet {
+    pub fn charged(in_flight: i64) -> FleetTotals {
+        FleetTotals {
             sent: in_flight,
             in_flight,
-            ..Fleet::default()
+            ..FleetTotals::default()
         }
     }
 
     /// For a quota on which the others know of `sent` already.
-    pub fn knowing(sent: i64) -> Fleet {
-        Fleet {
+    pub fn knowing(sent: i64) -> FleetTotals {
+        FleetTotals {
             told: sent,
-            ..Fleet::default()
+            ..FleetTotals::default()
         }
     }
 
@@ -56,7 +60,7 @@ impl Fleet {
 }
 
 impl Meter {
-    fn fleet(&mut self) -> &mut Fleet {
+    fn fleet(&mut self) -> &mut FleetTotals {
         self.fleet.get_or_insert_default()
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use super::{Fleet, Meter};
+use super::{FleetTotals, Meter};
 use crate::{
     headers::{Id, Quota, Unit},
     pace::{
@@ -62,7 +62,7 @@ impl Meter {
         meter.spend(others, Basis::Credit, seen.context.now);
         meter.fleet = seen.fleet.map(|fleet| {
             let of_other_workers = cost.saturating_mul(fleet.others_in_flight.into());
-            Box::new(Fleet::charged(of_other_workers.min(others)))
+            Box::new(FleetTotals::charged(of_other_workers.min(others)))
         });
         meter.last_charged = Some(seen.ticket.mark());
         if !meter.terms.counts_requests() && seen.call.stated_cost(quota.unit.id()).is_some() {

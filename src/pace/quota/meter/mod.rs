@@ -8,7 +8,7 @@ mod schedule;
 
 use std::time::Duration;
 
-use self::fleet::Fleet;
+use self::fleet::FleetTotals;
 pub(crate) use self::fleet::unseen;
 use super::{
     Basis, Charge, Kind, Terms,
@@ -53,7 +53,7 @@ pub(super) struct Meter {
     costs: RouteCosts,
     stranger: Stranger,
     lag: Lag,
-    fleet: Option<Box<Fleet>>,
+    fleet: Option<Box<FleetTotals>>,
 }
 
 impl Meter {
@@ -108,7 +108,7 @@ impl Meter {
             fleet: self
                 .fleet
                 .as_ref()
-                .map(|_| Box::new(Fleet::knowing(self.ledger.sent()))),
+                .map(|_| Box::new(FleetTotals::knowing(self.ledger.sent()))),
             ..self.clone()
         };
         copy.ledger.abandon_calls();

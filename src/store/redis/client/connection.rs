@@ -6,12 +6,17 @@ use std::{
 };
 
 use redis::{Cmd, ConnectionInfo, RedisFuture, Value, aio::ConnectionLike};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::{Topology, pushes::Subscriber};
-use crate::{lock, store::redis::transport::Fault};
+use crate::{
+    lock,
+    store::redis::transport::{Extent, Fault},
+};
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// While a node of a cluster fails, the connection to the cluster is made anew this often.
+const CLUSTER_RENEWAL: Duration = Duration::from_secs(2);
 
 /// Any of the `redis` crate's connections.
 #[derive(Clone)]
@@ -19,8 +24,9 @@ pub(super) struct Connection {
     send: Arc<dyn Fn(Cmd) -> RedisFuture<'static, Value> + Send + Sync>,
     /// Where pushes can be had, in the order in which to try.
     pub nodes: Arc<[ConnectionInfo]>,
-    /// How many connections were made before it.
-    pub number: u64,
+    pub is_cluster: bool,
+    /// When it was made, if it replaced one that had failed.
+    pub reconnected: Option<Instant>,
 }
 
 impl Connection {
@@ -35,7 +41,8 @@ impl Connection {
         Connection {
             send: Arc::new(send),
             nodes: nodes.into(),
-            number: 0,
+            is_cluster: false,
+            reconnected: None,
         }
     }
 
@@ -48,26 +55,32 @@ pub(in crate::store::redis) struct Client {
     /// `None` for a connection that the user gave.
     topology: Option<Topology>,
     current: Mutex<Option<Connection>>,
-    /// Held while connecting. It counts the connections made.
-    connecting: tokio::sync::Mutex<u64>,
+    database: i64,
+    /// Held while connecting. It has when the last connection was made.
+    connecting: tokio::sync::Mutex<Option<Instant>>,
     subscriber: Mutex<Option<Arc<Subscriber>>>,
     subscribing: tokio::sync::Mutex<()>,
 }
 
 impl Client {
     pub fn new(topology: Topology) -> Client {
-        Client::with(Some(topology), None)
+        Client::with(topology.database(), Some(topology), None)
     }
 
     pub fn from_connection(
         connection: impl ConnectionLike + Clone + Send + Sync + 'static,
     ) -> Client {
-        Client::with(None, Some(Connection::new(connection, &[])))
+        Client::with(
+            connection.get_db(),
+            None,
+            Some(Connection::new(connection, &[])),
+        )
     }
 
-    fn with(topology: Option<Topology>, connection: Option<Connection>) -> Client {
+    fn with(database: i64, topology: Option<Topology>, connection: Option<Connection>) -> Client {
         Client {
             topology,
+            database,
             current: Mutex::new(connection),
             connecting: Default::default(),
             subscriber: Mutex::default(),
@@ -76,7 +89,7 @@ impl Client {
     }
 
     pub(super) fn database(&self) -> i64 {
-        self.topology.as_ref().map_or(0, Topology::database)
+        self.database
     }
 
     /// The connection in use, or else a new one.
@@ -92,8 +105,7 @@ impl Client {
         };
         let opened = timeout(CONNECT_TIMEOUT, topology.open()).await;
         let mut connection = opened.unwrap_or(Err(Fault::TimedOut))?;
-        connection.number = *made;
-        *made += 1;
+        connection.reconnected = made.replace(Instant::now()).map(|_| Instant::now());
         Ok(lock(&self.current).insert(connection).clone())
     }
 
@@ -110,19 +122,39 @@ impl Client {
         Some(lock(&self.subscriber).insert(Arc::new(subscriber)).clone())
     }
 
-    /// Drops a connection that has failed, unless it has been replaced already.
-    pub(super) fn forget_connection(&self, failed: &Connection) {
-        if self.topology.is_some() {
-            lock(&self.current).take_if(|current| current.number == failed.number);
+    /// Drops a connection that was closed, unless it has been replaced already. That to a cluster reconnects by itself.
+    pub(super) fn forget_connection(&self, closed: &Connection) {
+        if self.topology.is_some() && !closed.is_cluster {
+            lock(&self.current).take_if(|current| Arc::ptr_eq(&current.send, &closed.send));
         }
     }
 
-    pub(super) fn forget_connections(&self) {
+    pub(super) fn replace_connections(self: Arc<Self>) -> Extent {
+        let mut current = lock(&self.current);
+        if current.as_ref().is_some_and(|current| current.is_cluster) {
+            tokio::spawn(self.clone().renew_cluster());
+            return Extent::Some;
+        }
         if self.topology.is_some() {
-            *lock(&self.current) = None;
+            *current = None;
         }
         lock(&self.subscriber)
             .take()
             .inspect(|subscriber| subscriber.close());
+        Extent::All
+    }
+
+    /// The `redis` crate waits for ever on a node that has fallen silent, and only a new connection finds its successor. The
+    /// old one serves the other nodes meanwhile.
+    async fn renew_cluster(self: Arc<Self>) {
+        let (Ok(mut made), Some(topology)) = (self.connecting.try_lock(), &self.topology) else {
+            return;
+        };
+        if made.is_none_or(|made| made.elapsed() >= CLUSTER_RENEWAL) {
+            if let Ok(Ok(connection)) = timeout(CONNECT_TIMEOUT, topology.open()).await {
+                *lock(&self.current) = Some(connection);
+            }
+            *made = Some(Instant::now());
+        }
     }
 }

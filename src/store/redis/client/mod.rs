@@ -4,7 +4,10 @@ mod connection;
 mod pushes;
 mod topology;
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use redis::{Cmd, ErrorKind, RedisError, RedisResult, Script, ServerErrorKind, Value};
 
@@ -14,7 +17,7 @@ use super::{
     format2::FORMAT,
     link::Keys,
     protocol::message::{Reply, Request, Start, digits},
-    transport::{Fault, Outcome, Signals, Transport},
+    transport::{Extent, Fault, Outcome, Signals, Transport},
 };
 use crate::pace::Time;
 
@@ -26,7 +29,7 @@ impl From<RedisError> for Fault {
         match error.to_string() {
             _ if error.is_timeout() => Fault::TimedOut,
             cause if error.is_io_error() || error.is_connection_dropped() => Fault::Dropped(cause),
-            cause => Fault::Refused(cause),
+            cause => Fault::Denied(cause),
         }
     }
 }
@@ -36,8 +39,8 @@ impl Transport for Client {
         Box::pin(async { self.connection().await.map(drop) })
     }
 
-    fn disconnect(&self) {
-        self.forget_connections();
+    fn on_fault(self: Arc<Self>) -> Extent {
+        self.replace_connections()
     }
 
     fn exchange<'a>(&'a self, keys: &'a Keys, request: &'a Request) -> Outcome<'a, Reply> {
@@ -50,7 +53,11 @@ impl Transport for Client {
             if let Err(Fault::Dropped(_)) = result {
                 self.forget_connection(&connection);
             }
-            read(result?, request, connection.number)
+            read(
+                result?,
+                request,
+                connection.reconnected.map(|made| made.elapsed()),
+            )
         })
     }
 
@@ -104,11 +111,16 @@ impl Client {
         command.arg((request.ttl.as_millis() as u64, request.known_reset));
         command.arg((u8::from(keys.shares_holds), self.database()));
         let is_plain = request.hold == Time::PAST
-            && !request.wants_reset
+            && request.reset_token.is_none()
             && request.summary.is_empty()
             && request.listens_for.is_zero();
         if !is_plain {
-            command.arg((request.hold.as_micros(), u8::from(request.wants_reset)));
+            command.arg((
+                request.hold.as_micros(),
+                request
+                    .reset_token
+                    .map_or(String::new(), |token| token.to_string()),
+            ));
             command.arg((&request.summary[..], request.listens_for.as_micros() as u64));
         }
         command
@@ -116,7 +128,7 @@ impl Client {
 }
 
 /// Reads the script's reply, which its last lines make.
-fn read(value: Value, request: &Request, connection: u64) -> Result<Reply, Fault> {
+fn read(value: Value, request: &Request, reconnected: Option<Duration>) -> Result<Reply, Fault> {
     let mut values = value.into_sequence().unwrap_or_default();
     if let [Value::Int(format)] = values[..] {
         let format = Some(format).filter(|format| *format > FORMAT);
@@ -135,7 +147,7 @@ fn read(value: Value, request: &Request, connection: u64) -> Result<Reply, Fault
             String::new(),
         )
     };
-    let (hold, reset, from, format, start, refusal) = rest.unwrap_or_else(usual);
+    let (hold, reset, from, format, start, denial) = rest.unwrap_or_else(usual);
     let now = Time::from_micros(now);
     if appended > 0 {
         entries.push([digits(now).as_bytes(), &request.entry].concat());
@@ -144,7 +156,7 @@ fn read(value: Value, request: &Request, connection: u64) -> Result<Reply, Fault
         now,
         hold: Time::from_micros(hold),
         reset,
-        refusal: Some(refusal).filter(|refusal| !refusal.is_empty()),
+        denial: Some(denial).filter(|denial| !denial.is_empty()),
         is_published: appended == 2,
         base,
         start: match format {
@@ -154,6 +166,6 @@ fn read(value: Value, request: &Request, connection: u64) -> Result<Reply, Fault
         },
         from,
         entries,
-        connection,
+        reconnected,
     })
 }

@@ -98,7 +98,7 @@ fn as_primary(
     info: &str,
 ) -> Result<Connection, Fault> {
     match info.contains("role:slave") {
-        true => Err(Fault::Refused(
+        true => Err(Fault::Denied(
             "the server is a replica, which cannot be written; give the address of its primary or of a Sentinel".into(),
         )),
         false => Ok(Connection::new(connection, std::slice::from_ref(node))),
@@ -110,7 +110,9 @@ async fn open_cluster(nodes: &[ConnectionInfo]) -> Result<Connection, Fault> {
     let cluster = ClusterClient::new(nodes.to_vec())?
         .get_async_connection()
         .await?;
-    Ok(Connection::new(cluster, nodes))
+    let mut connection = Connection::new(cluster, nodes);
+    connection.is_cluster = true;
+    Ok(connection)
 }
 
 /// Asks a Sentinel for the primary with this name, or else for its only one, and connects to that as `login`.
@@ -133,7 +135,7 @@ async fn follow(
     };
     let Some(found) = found else {
         let advice = "name one of them in `RedisStore::lazy_sentinel`";
-        return Err(Fault::Refused(format!(
+        return Err(Fault::Denied(format!(
             "Sentinel watches the primaries {names:?}; {advice}"
         )));
     };

@@ -1,4 +1,4 @@
-//! One entry of the log.
+//! One entry of the feed.
 
 use prost::Message;
 
@@ -38,7 +38,7 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    /// The presence is on the log's clock already, and the news on ours.
+    /// The presence is on the feed's clock already, and the news on ours.
     pub fn write(entry: message::Entry, now: Time, skew: Skew) -> Entry {
         Entry {
             worker: entry.worker,
@@ -57,7 +57,7 @@ impl Entry {
         Time::from_micros(self.written_at)
     }
 
-    /// Its times are `error` ahead of the log's clock, which is `skew` ahead of ours.
+    /// Its times are `error` ahead of the feed's clock, which is `skew` ahead of ours.
     pub fn read(self, error: Skew, skew: Skew) -> message::Entry {
         let skew = skew.saturating_add(error);
         message::Entry {
@@ -162,12 +162,12 @@ pub(super) struct Presence {
     #[prost(int64, tag = "6")]
     expected: i64,
     #[prost(bool, tag = "7")]
-    has_claim: bool,
+    keeps_share: bool,
     #[prost(bool, tag = "8")]
     is_rationed: bool,
 }
 
-field_by_field!(Presence stores message::Presence: in_flight, charges, lacks, due, is_bulk, expected, has_claim, is_rationed);
+field_by_field!(Presence stores message::Presence: in_flight, charges, lacks, due, is_bulk, expected, keeps_share, is_rationed);
 
 #[derive(Clone, PartialEq, Message)]
 struct Charge {

@@ -28,7 +28,7 @@ const MAX_CLOCK_ERROR: Duration = Duration::from_secs(1);
 /// How far the stored times are ahead of those in memory, in microseconds.
 type Skew = i64;
 
-/// `now` is on the log's clock, which is `skew` ahead of ours.
+/// `now` is on the feed's clock, which is `skew` ahead of ours.
 pub(super) fn encode_entry(entry: &Entry, now: Time, skew: Skew) -> Vec<u8> {
     entry::Entry::write(entry.clone(), now, skew).encode_to_vec()
 }

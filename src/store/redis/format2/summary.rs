@@ -1,4 +1,4 @@
-//! The summary that stands for the older part of the log.
+//! The summary that stands for the older part of the feed.
 
 use prost::Message;
 
@@ -38,7 +38,7 @@ pub(super) struct Summary {
     guesses: Option<Guesses>,
 }
 
-/// The board is on the log's clock already, and the snapshot on ours.
+/// The board is on the feed's clock already, and the snapshot on ours.
 impl Stores<message::Summary> for Summary {
     fn write(summary: message::Summary, skew: Skew) -> Summary {
         let (board, (writer, writer_round)) = (summary.board, summary.includes);
@@ -96,7 +96,7 @@ struct Worker {
     #[prost(message, required, tag = "4")]
     presence: Presence,
     #[prost(uint64, tag = "5")]
-    place: u64,
+    turn: u64,
 }
 
 impl Worker {
@@ -106,7 +106,7 @@ impl Worker {
             round: worker.round,
             heard: worker.heard.as_micros(),
             presence: Stores::write(worker.presence, 0),
-            place: worker.place,
+            turn: worker.turn,
         }
     }
 
@@ -115,7 +115,7 @@ impl Worker {
             round: self.round,
             heard: Time::from_micros(self.heard),
             presence: self.presence.read(0),
-            place: self.place,
+            turn: self.turn,
         };
         (self.id, worker)
     }

@@ -1,4 +1,4 @@
-//! What every worker works out alike from the log: who is there, who waits for what, and which bids won.
+//! What every worker works out alike from the feed: who is there, who waits for what, and which bids won.
 //!
 //! These rules are part of the stored format. Workers of different releases must agree on every bid.
 
@@ -13,7 +13,7 @@ use crate::{
 /// A worker's calls are taken to be in flight for this long after it was last heard from. It counts as a member of
 /// the fleet for as long after it was expected.
 pub const LEASE: Duration = Duration::from_secs(10);
-/// A worker that has a claim and is overdue keeps its share for this long. After that it is taken for dead.
+/// A worker that asked for it and is overdue keeps its share for this long. After that it is taken for dead.
 pub const ABSENCE: Duration = Duration::from_secs(60);
 /// Past this, the worker that was heard from longest ago is dropped.
 pub const MAX_WORKERS: usize = 1_024;
@@ -23,7 +23,7 @@ const TOTALS_KEPT: u64 = 4_096;
 #[derive(Clone, Debug, Default)]
 pub struct Board {
     pub cursor: Cursor,
-    /// The stamp of the log's first entry, which tells it from an earlier log under the same key.
+    /// The stamp of the feed's first entry, which tells it from an earlier feed under the same key.
     pub origin: Time,
     pub next_seq: u64,
     pub workers: BTreeMap<u64, Worker>,
@@ -35,8 +35,8 @@ pub struct Worker {
     pub round: u64,
     pub heard: Time,
     pub presence: Presence,
-    /// The number of the entry with which it joined the line. Lower numbers go first.
-    pub place: u64,
+    /// The number of the entry with which it joined the line or last won. Lower numbers go first.
+    pub turn: u64,
 }
 
 /// All that has been taken of one part. It never falls.
@@ -73,7 +73,7 @@ impl Worker {
 
     pub fn is_absent(&self, now: Time) -> bool {
         let presence = &self.presence;
-        let is_overdue = presence.has_claim && now >= presence.expected;
+        let is_overdue = presence.keeps_share && now >= presence.expected;
         (is_overdue || presence.is_rationed) && now < presence.expected + ABSENCE
     }
 
@@ -89,7 +89,7 @@ impl Worker {
     }
 }
 
-/// Following the log.
+/// Following the feed.
 impl Board {
     pub fn total(&self, key: Id) -> i64 {
         self.totals.get(&key).map_or(0, |total| total.amount)
@@ -153,7 +153,7 @@ impl Board {
         };
         let has_won = lacking.as_ref().is_some_and(Vec::is_empty);
         if has_won || !worker.is_waiting() {
-            worker.place = number;
+            worker.turn = number;
         }
         worker.heard = stamp;
         worker.presence = presence.clone();
@@ -257,18 +257,18 @@ impl Board {
     }
 
     /// Those that lack a part and could go by `due`. Normal calls go before bulk ones, and otherwise the worker that
-    /// has waited longest goes first. Those whose place is before `passed` have been passed over.
+    /// has waited longest goes first. Those whose turn is before `passed` have been passed over.
     pub fn rivals(&self, id: u64, key: Id, is_bulk: bool, passed: u64, due: Time) -> Rivals {
         let own = self.workers.get(&id).filter(|own| own.is_waiting());
-        let own_turn = (is_bulk, own.map_or(u64::MAX, |own| own.place));
+        let own_turn = (is_bulk, own.map_or(u64::MAX, |own| own.turn));
         let mut rivals = Rivals::default();
         for (_, worker) in self.others(id) {
             let presence = &worker.presence;
             let is_rival = presence.lacks.contains(&key)
                 && presence.due <= due
                 && presence.expected > self.cursor.stamp
-                && worker.place >= passed;
-            if is_rival && (presence.is_bulk, worker.place) < own_turn {
+                && worker.turn >= passed;
+            if is_rival && (presence.is_bulk, worker.turn) < own_turn {
                 rivals.ahead += 1;
             } else if is_rival && presence.is_bulk == is_bulk {
                 rivals.behind += 1;

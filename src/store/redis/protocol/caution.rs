@@ -1,17 +1,17 @@
-//! When a worker must keep to a ration of the written limits, and when it may trust the log again.
+//! When a worker must keep to a ration of the written limits, and when it may trust the feed again.
 
 use std::time::Duration;
 
 use super::{
     board::{ABSENCE, Board},
-    clock::LogClock,
+    clock::FeedClock,
 };
 use crate::pace::{Seat, Time, View};
 
 /// Once Redis is back, every worker that went on alone has tried it again and told its spending within this time.
 const SETTLE: Duration = Duration::from_millis(1_500);
 
-/// A time in which the log may lack some of the fleet's spending.
+/// A time in which the feed may lack some of the fleet's spending.
 #[derive(Clone, Debug)]
 pub struct Caution {
     until: Time,
@@ -21,14 +21,14 @@ pub struct Caution {
 
 /// The worker's place in the fleet by its last view. `promised` is when the others expect its next entry, if they would
 /// leave it a share from then on.
-pub fn seat(board: &Board, id: u64, clock: LogClock, promised: Option<Time>, now: Time) -> Seat {
+pub fn seat(board: &Board, id: u64, clock: FeedClock, promised: Option<Time>, now: Time) -> Seat {
     let others = board.others(id);
     let members: Vec<_> = others
         .filter(|(_, worker)| worker.is_member(board.cursor.stamp))
         .map(|(other, _)| other)
         .collect();
     let own = board.workers.get(&id);
-    let view = match own.is_some_and(|own| own.is_member(clock.to_log(now))) {
+    let view = match own.is_some_and(|own| own.is_member(clock.to_feed(now))) {
         false => View::Stale,
         true if members.is_empty() => View::Solitary,
         true => View::Together {
@@ -86,7 +86,7 @@ impl Caution {
     }
 }
 
-/// A worker that had a claim in a log that was lost. It may be cut off, and spending the share that it was promised.
+/// A worker that was promised its share in a feed that was lost. It may be cut off, and spending that share.
 #[derive(Clone, Copy, Debug)]
 pub struct Missing {
     id: u64,
@@ -96,17 +96,17 @@ pub struct Missing {
 
 impl Missing {
     pub fn all_in(old: &Board, id: u64, now: Time) -> impl Iterator<Item = Missing> {
-        let claimants = old
+        let promised = old
             .others(id)
             .filter(|(_, worker)| worker.is_absent(worker.presence.expected));
-        claimants.map(move |(id, worker)| Missing {
+        promised.map(move |(id, worker)| Missing {
             id,
             round: worker.round,
             until: now + (worker.presence.expected + ABSENCE - old.cursor.stamp),
         })
     }
 
-    /// Once the log has its claim again, or a later entry of its, it is judged by that.
+    /// Once the feed has that promise again, or a later entry of its, it is judged by that.
     pub fn is_still_missing(&self, board: &Board, now: Time) -> bool {
         now < self.until && !board.has_seen(self.id, self.round)
     }

@@ -1,30 +1,30 @@
-//! What a worker knows of the log's clock, and of how far away Redis is.
+//! What a worker knows of the feed's clock, and of how far away Redis is.
 
 use std::time::Duration;
 
 use crate::pace::Time;
 
-/// The shortest round trip is forgotten by this part of the difference with each longer one.
+/// Each longer round trip moves the shortest one a sixty-fourth of the way toward it, so that a slower network is noticed.
 const FADE: u32 = 64;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct LogClock {
+pub struct FeedClock {
     /// How far it is ahead of ours at least, in microseconds. `None` before the first reply.
     skew: Option<i64>,
     shortest_trip: Duration,
 }
 
-impl LogClock {
+impl FeedClock {
     pub fn skew(self) -> i64 {
         self.skew.unwrap_or(0)
     }
 
-    pub fn to_log(self, local: Time) -> Time {
+    pub fn to_feed(self, local: Time) -> Time {
         local.on_clock_ahead_by(self.skew())
     }
 
-    pub fn to_local(self, log: Time) -> Time {
-        log.on_clock_ahead_by(-self.skew())
+    pub fn to_local(self, feed: Time) -> Time {
+        feed.on_clock_ahead_by(-self.skew())
     }
 
     /// A reply all but never comes sooner than this, so a bid may be made this long before its calls are due.
@@ -32,11 +32,11 @@ impl LogClock {
         self.shortest_trip - self.shortest_trip / 8
     }
 
-    /// The log's clock said `log` at some moment between `sent` and `now`.
-    pub fn on_reply(&mut self, sent: Time, log: Time, now: Time) {
+    /// The feed's clock said `feed` at some moment between `sent` and `now`.
+    pub fn on_reply(&mut self, sent: Time, feed: Time, now: Time) {
         let (least, most) = (
-            log.as_micros().saturating_sub(now.as_micros()),
-            log.as_micros().saturating_sub(sent.as_micros()),
+            feed.as_micros().saturating_sub(now.as_micros()),
+            feed.as_micros().saturating_sub(sent.as_micros()),
         );
         let trip = now - sent;
         self.shortest_trip = match self.skew {

@@ -1,20 +1,19 @@
-//! Decides what a worker sends to the log, and when.
+//! Decides what a worker sends to the feed, and when.
 
 use std::time::Duration;
 
 use super::{
-    Follower, Next, Sent, beat,
+    Next, Sent, Session, beat,
     bidder::{Bidder, Line},
     board::LEASE,
-    longest_span,
     message::{Bid, Entry, Presence, Request, Summary},
-    waiting::Wait,
+    waiting::Awaited,
 };
 use crate::{
     gate::{Locked, Plan},
     headers::Id,
     pace::{Part, Reason, Rules, Time},
-    store::redis::{format2, replica::replica},
+    store::redis::{format2, mailbox::mailbox},
 };
 
 /// News that nobody waits for waits this long for a bid to share its round trip with.
@@ -23,8 +22,8 @@ const LINGER: Duration = Duration::from_millis(2);
 const FRESH: Duration = Duration::from_millis(100);
 /// A worker is expected this long after it means to write, or one beat if that is shorter.
 const GRACE: Duration = Duration::from_secs(1);
-/// Under written limits, a worker that only waits for a time to come still writes this often. It so finds out in time
-/// if Redis has lost what it spent.
+/// Under written limits, a worker that only waits for a time to come still writes this often. That way it finds out in
+/// time if Redis has lost what it spent.
 const LOOK_IN: Duration = Duration::from_secs(20);
 /// Workers disagree by less than this about when a part has room.
 const DUE_ERROR: Duration = Duration::from_millis(50);
@@ -33,7 +32,7 @@ const MAX_LACKS: usize = 16;
 /// A key outlives its last hold, reset and written span by this.
 const KEY_TTL: Duration = Duration::from_secs(3_600);
 const MAX_TTL: Duration = Duration::from_secs(400 * 86_400);
-/// A summary is due after this many entries for each worker, or when the entries are about as large as the last summary.
+/// A summary is due once there are this many entries for each worker, and they are about as large as the last summary.
 const ENTRIES_PER_WORKER: usize = 4;
 const ENTRY_SIZE: usize = 128;
 const ENTRIES_PER_SUMMARY: (usize, usize) = (32, 4_096);
@@ -48,10 +47,10 @@ struct Wish {
     is_bulk: bool,
 }
 
-impl Follower {
+impl Session {
     /// What to do now. This may fail waiting calls.
     pub fn next(&mut self, host: &mut Locked<'_>) -> Next {
-        if self.is_alone() || self.unconfirmed.is_some() || replica(host).wants_reset() {
+        if self.is_alone() || self.unconfirmed.is_some() || mailbox(host).wants_reset() {
             return Next::Send(self.probe(host));
         }
         let (now, rules) = (host.now, &host.host.policy.rules);
@@ -65,7 +64,7 @@ impl Follower {
         let must_write = wish.bid.is_some()
             || self.owes.hold
             || self.owes.recall
-            || replica(host).is_flushing()
+            || mailbox(host).is_flushing()
             || self.waiting.must_ask_for_pushes(now)
             || self.has_changed(&presence, now);
         let write_at = self.news_due(host).min(self.heartbeat(&presence, rules));
@@ -80,11 +79,14 @@ impl Follower {
 
         let mut wake = write_at.min(read_at);
         if let Some(plan) = wish.plan {
-            let lapse = self.board.next_lapse(self.id, self.clock.to_log(now));
+            // From then on another worker's answer may end the wait.
+            let may_end = plan.at_least - self.clock.lead() - GRACE;
+            let lapse = self.board.next_lapse(self.id, self.clock.to_feed(now));
             wake = wake
                 .min(plan.next - self.clock.lead())
                 .min(self.clock.to_local(lapse))
                 .min(self.waiting.next_subscription(now))
+                .min(if may_end > now { may_end } else { Time::NEVER })
                 .min(self.waiting.patience_ends(self.clock.lead()));
             host.carry_out(plan);
         }
@@ -104,16 +106,18 @@ impl Follower {
             return Wish::default();
         }
         self.count_others(host);
-        let next_place = self.board.cursor.number + 1;
+        let next_turn = self.board.cursor.number + 1;
         let line = Line {
             board: &self.board,
             worker: self.id,
-            passed: self.waiting.passed(next_place, lead, now),
-            due: self.clock.to_log(now + lead + DUE_ERROR),
+            passed: self.waiting.passed(next_turn, lead, now),
+            due: self.clock.to_feed(now + lead + DUE_ERROR),
         };
         let mut bidder = Bidder::new(host.state(), line);
         let plan = host.plan(&mut bidder, now + lead);
-        let others_in_flight = self.board.others_in_flight(self.id, self.clock.to_log(now));
+        let others_in_flight = self
+            .board
+            .others_in_flight(self.id, self.clock.to_feed(now));
         let (bid, barred) = bidder.finish(others_in_flight);
 
         let blocked = plan.first_blocked();
@@ -127,15 +131,11 @@ impl Follower {
         let may_end_soon = blocked.is_some() && plan.at_least <= now + lead + GRACE;
         let depends_on_others =
             others_in_flight > 0 || self.caution.is_some() || self.absent().workers > 0;
-        let has_company = self
-            .board
-            .absent_and_present(self.id, self.board.cursor.stamp)
-            != (0, 0);
         let wait = match blocked.filter(|_| bid.is_none()) {
             None => None,
-            Some(_) if !barred.is_empty() => Some(Wait::MakingWay),
-            Some(_) if may_end_soon && depends_on_others => Some(Wait::Entry),
-            Some(_) => has_company.then_some(Wait::Time),
+            Some(_) if !barred.is_empty() => Some(Awaited::MakingWay),
+            Some(_) if may_end_soon && depends_on_others => Some(Awaited::Entry),
+            Some(_) => self.has_company().then_some(Awaited::Time),
         };
         self.waiting.on_plan(wait, now);
         let is_limited = blocked.is_some_and(|blocked| blocked.reason == Reason::WrittenLimit)
@@ -172,11 +172,11 @@ impl Follower {
             due: if wish.lacks.is_empty() {
                 Time::PAST
             } else {
-                self.clock.to_log(due)
+                self.clock.to_feed(due)
             },
             is_bulk: wish.is_bulk,
-            expected: self.clock.to_log(expected),
-            has_claim: !is_idle && now < self.waiting.last_limited() + LOOK_IN + beat,
+            expected: self.clock.to_feed(expected),
+            keeps_share: !is_idle && now < self.waiting.last_limited() + LOOK_IN + beat,
             is_rationed: !is_idle && self.caution.is_some() && !rules.limits.is_empty(),
         }
     }
@@ -188,9 +188,9 @@ impl Follower {
         };
         let lacks_more = presence.lacks.iter().any(|key| !stored.lacks.contains(key));
         let has_left_line = presence.lacks.is_empty() && !stored.lacks.is_empty();
-        let is_due_sooner = presence.due.max(self.clock.to_log(now)) + DUE_ERROR * 2 < stored.due;
-        let claims = |presence: &Presence| (presence.has_claim, presence.is_rationed);
-        lacks_more || has_left_line || is_due_sooner || claims(presence) != claims(stored)
+        let is_due_sooner = presence.due.max(self.clock.to_feed(now)) + DUE_ERROR * 2 < stored.due;
+        let promises = |presence: &Presence| (presence.keeps_share, presence.is_rationed);
+        lacks_more || has_left_line || is_due_sooner || promises(presence) != promises(stored)
     }
 
     fn news_due(&mut self, host: &Locked<'_>) -> Time {
@@ -218,7 +218,7 @@ impl Follower {
     /// A new primary may lack the latest entries, and only the workers that saw them can tell. So one that has spent under
     /// written limits goes on reading at each beat for a while, even if it is idle.
     fn vigil(&self, rules: &Rules) -> Time {
-        match longest_span(rules) {
+        match rules.longest_span() {
             Some(span) if self.synced < self.last_won + span.min(LEASE) => {
                 self.synced + beat(rules)
             }
@@ -226,7 +226,7 @@ impl Follower {
         }
     }
 
-    /// When to read the log with nothing to write.
+    /// When to read the feed with nothing to write.
     fn read_due(&self, wish: &Wish, now: Time) -> Time {
         let Some(plan) = &wish.plan else {
             return Time::NEVER;
@@ -234,19 +234,14 @@ impl Follower {
         if self.owes.read || plan.has_failures() {
             return now;
         }
-        let log_now = self.clock.to_log(now);
+        let feed_now = self.clock.to_feed(now);
         let ahead = |key: &Id| {
             self.board
-                .rivals(self.id, *key, wish.is_bulk, 0, log_now)
+                .rivals(self.id, *key, wish.is_bulk, 0, feed_now)
                 .ahead
         };
         let ahead = wish.lacks.iter().map(ahead).min().unwrap_or(0);
-        let mut poll = self.waiting.next_poll(ahead as u32, self.synced, now);
-        // Others' answers may shorten the rest of a wait once its certain part is over.
-        let was_far = plan.at_least > self.synced + self.clock.lead() + GRACE;
-        if was_far && plan.at_least < plan.next {
-            poll = poll.min(plan.at_least);
-        }
+        let poll = self.waiting.next_poll(ahead as u32, self.synced, now);
         let end_of_caution = self
             .caution
             .as_ref()
@@ -280,7 +275,7 @@ impl Follower {
 
     fn write(&mut self, host: &mut Locked<'_>, presence: Presence, wish: Wish) -> Request {
         let (mut entry, rules) = (self.new_entry(host), &host.host.policy.rules);
-        // Before the first reply we know neither the log's clock nor the last reset.
+        // Before the first reply we know neither the feed's clock nor the last reset.
         let can_tell = self.reset.is_some();
         if can_tell && host.state().has_news() {
             entry.news = Some(Box::new(
@@ -292,7 +287,7 @@ impl Follower {
         if std::mem::take(&mut self.owes.recall) {
             entry.recalled = Some(Box::new(self.summary(host)));
         }
-        replica(host).set_claim(presence.has_claim || presence.is_rationed);
+        mailbox(host).set_keeps_share(presence.keeps_share || presence.is_rationed);
         entry.presence = Some(Presence {
             charges: host.state().own_charges(),
             ..presence
@@ -308,12 +303,12 @@ impl Follower {
         }
         if let Some(sent) = &mut self.sent {
             sent.plan = plan;
-            sent.flushes = if can_tell { replica(host).flushes() } else { 0 };
+            sent.flushes = if can_tell { mailbox(host).flushes() } else { 0 };
         }
         request
     }
 
-    /// It stands for the log up to our cursor and for our present round, so all our news must have been taken.
+    /// It stands for the feed up to our cursor and for our present round, so all our news must have been taken.
     fn summary(&self, host: &Locked<'_>) -> Summary {
         Summary {
             board: self.board.clone(),
@@ -323,7 +318,7 @@ impl Follower {
         }
     }
 
-    /// Workers draw lots for it, so that about one of them does the work.
+    /// Each worker takes it on by chance, so that about one of them does the work.
     fn is_summary_due(&self) -> bool {
         let workers = self.board.workers.len().max(1);
         let (least, most) = ENTRIES_PER_SUMMARY;
@@ -348,23 +343,23 @@ impl Follower {
         let request = Request {
             cursor: self.board.cursor,
             entry: entry.as_ref().map_or(Vec::new(), |entry| {
-                format2::encode_entry(entry, self.clock.to_log(now), self.clock.skew())
+                format2::encode_entry(entry, self.clock.to_feed(now), self.clock.skew())
             }),
             summary: Vec::new(),
             ttl,
             hold: self
                 .clock
-                .to_log(if hold > now { hold } else { Time::PAST }),
+                .to_feed(if hold > now { hold } else { Time::PAST }),
             known_reset: self.reset.unwrap_or(0),
-            wants_reset: replica(host).take_reset(),
+            reset_token: mailbox(host).reset_token(),
             listens_for: listens_until.map_or(Duration::ZERO, |until| until - now),
         };
-        replica(host).set_sending(entry.is_some());
+        mailbox(host).set_sending(entry.is_some());
         self.sent = Some(Sent {
             at: now,
             plan: None,
             flushes: 0,
-            has_reset: request.wants_reset,
+            reset_token: request.reset_token,
             listens_until,
             ttl: if entry.is_some() { ttl } else { Duration::ZERO },
         });
@@ -376,7 +371,7 @@ impl Follower {
 /// The hold that belongs in the key's `hold` field. A scope that uses the whole host's field keeps its own holds out.
 pub(super) fn shared_hold(host: &mut Locked<'_>) -> Time {
     match host.host.scope.is_some() && host.host.shares_holds() {
-        true => replica(host).host_hold(),
+        true => mailbox(host).host_hold(),
         false => host.state().held_until(),
     }
 }

@@ -1,23 +1,22 @@
-//! Takes the log's entries into the board and the host's state.
+//! Takes the feed's entries into the board and the host's state.
 
 use std::time::Duration;
 
 use super::{
-    Follower, beat,
+    Session, beat,
     board::{ABSENCE, Board},
     caution::{Caution, Missing},
     compose::shared_hold,
-    longest_span,
     message::{Entry, Push, Reply, Start, Summary, split_stamp},
 };
 use crate::{
     gate::{Locked, Sharing},
     headers::Id,
     pace::{Intake, Part, Take, Time, unseen},
-    store::redis::{format1, format2, replica::replica},
+    store::redis::{format1, format2, mailbox::mailbox},
 };
 
-/// Two readings of one hold differ by less than this, although the log's clock comes between them.
+/// Two readings of one hold differ by less than this, although the feed's clock comes between them.
 const SAME_HOLD: Duration = Duration::from_millis(2);
 /// An entry that has not been pushed this long after it was appended never will be.
 const MAX_PUSH_DELAY: Duration = Duration::from_secs(1);
@@ -35,40 +34,26 @@ struct Reading {
     won: Option<u32>,
 }
 
-impl Follower {
-    /// If the reply has a refusal, [`on_failure`](Self::on_failure) must follow.
+impl Session {
+    /// If the reply has a denial, [`on_failure`](Self::on_failure) must follow.
     pub fn on_reply(&mut self, host: &mut Locked<'_>, reply: &Reply) {
         let (now, Some(sent)) = (host.now, &self.sent) else {
             return;
         };
-        let written_at = self.clock.to_log(sent.at);
+        let (written_at, sent_token) = (self.clock.to_feed(sent.at), sent.reset_token);
         self.clock.on_reply(sent.at, reply.now, now);
         self.check_pushes(reply, sent.at, now);
-        // The old primary may have had entries that the new one lacks, and that we never saw.
-        let is_new_primary =
-            std::mem::replace(&mut self.connection, reply.connection) != reply.connection;
-        if is_new_primary
-            && self.reset.is_some()
-            && longest_span(&host.host.policy.rules).is_some()
-            && !self.is_alone()
-        {
-            self.begin_ration(host);
-            self.on_outage_over(host, now);
-        }
         let known_reset = self.reset.replace(reply.reset);
-        let has_reset = self
-            .sent
-            .as_ref()
-            .is_some_and(|sent| sent.has_reset && reply.refusal.is_none());
+        let has_reset = sent_token.is_some() && reply.denial.is_none();
         if has_reset || known_reset.is_some_and(|known| known < reply.reset) {
             host.state_mut().forget();
-            replica(host).forget_host_hold();
+            mailbox(host).forget_host_hold();
         }
 
         let mut reading = self.start(host, reply);
         for (position, stored) in reply.entries.iter().enumerate() {
             // Our own entry comes last, and need not be decoded unless its times have to be moved.
-            let is_own = position + 1 == reply.entries.len() && reply.refusal.is_none();
+            let is_own = position + 1 == reply.entries.len() && reply.denial.is_none();
             let own = self
                 .unconfirmed
                 .take_if(|_| is_own && format2::is_same_clock(written_at, reply.now));
@@ -83,8 +68,11 @@ impl Follower {
         self.hear_hold(host, reply);
         self.base = reply.base;
         self.owes.read = false;
+        if let Some(age) = reply.reconnected {
+            self.on_new_connection(host, now - age);
+        }
         self.on_view(host);
-        if reply.refusal.is_none() {
+        if reply.denial.is_none() {
             self.on_stored(host, reply, reading.won);
         }
         host.state_mut().skip_to(self.board.next_seq);
@@ -181,7 +169,7 @@ impl Follower {
         }
     }
 
-    /// Whether a log that does not go on from our cursor, and whose stored part begins with `start`, lacks entries that
+    /// Whether a feed that does not go on from our cursor, and whose stored part begins with `start`, lacks entries that
     /// we have seen. Otherwise we have merely fallen behind its summary.
     fn is_lost(&self, start: &Board) -> bool {
         let (ours, rounds) = (&self.board, |board: &Board| {
@@ -194,7 +182,18 @@ impl Follower {
                 || has_gone_back)
     }
 
-    /// Redis may have been out of reach from `since` at the latest. Within a beat of that, every worker that had spent of
+    /// A new primary may lack entries of other workers that we never saw, so we wait for them to tell of those.
+    fn on_new_connection(&mut self, host: &mut Locked<'_>, made: Time) {
+        let (rules, now) = (&host.host.policy.rules, host.now);
+        let caution = Caution::after_outage(None, made + beat(rules));
+        let is_needed = caution.until() > now && !rules.limits.is_empty() && self.has_company();
+        if is_needed && self.caution.is_none() && !self.is_alone() {
+            self.begin_ration(host);
+            self.caution = Some(caution);
+        }
+    }
+
+    /// Redis has been out of reach from `since`. Within a beat of that, every worker that had spent of
     /// late has noticed.
     fn on_outage_over(&mut self, host: &Locked<'_>, since: Time) {
         let noticed = host.now.max(since + beat(&host.host.policy.rules));
@@ -207,7 +206,7 @@ impl Follower {
             "Redis has lost some of what workers stored; they are storing it again"
         );
         self.begin_ration(host);
-        let span = longest_span(&host.host.policy.rules).unwrap_or_default();
+        let span = host.host.policy.rules.longest_span().unwrap_or_default();
         self.caution = Some(Caution::after_loss(&self.board, self.id, span, host.now));
         self.missing
             .extend(Missing::all_in(&self.board, self.id, host.now));
@@ -315,7 +314,7 @@ impl Follower {
         }
         self.owes.hold =
             reply.start != Start::Cursor && shared_hold(host) > (stored + SAME_HOLD).max(now);
-        replica(host).on_host_hold(stored);
+        mailbox(host).on_host_hold(stored);
     }
 
     /// The board is up to date.
@@ -356,13 +355,14 @@ impl Follower {
             self.on_outage_over(host, since);
             self.count_others(host);
         }
+        mailbox(host).on_reset_stored(sent.reset_token);
         if let Some(won) = won {
             // A reset that the user has asked for meanwhile must be stored before any more calls go.
-            let plan = sent.plan.filter(|_| !replica(host).wants_reset());
+            let plan = sent.plan.filter(|_| !mailbox(host).wants_reset());
             let admitted = plan.map_or(0, |plan| host.carry_out(plan));
             host.state_mut().on_bid_used(won.saturating_sub(admitted));
         }
         let is_complete = !self.owes.hold && !self.owes.recall;
-        replica(host).on_stored(if is_complete { sent.flushes } else { 0 });
+        mailbox(host).on_stored(if is_complete { sent.flushes } else { 0 });
     }
 }

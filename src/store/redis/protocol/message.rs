@@ -1,4 +1,4 @@
-//! What passes between a worker and the log. Times are on the log's clock unless they are in a [`News`] or a
+//! What passes between a worker and the feed. Times are on the feed's clock unless they are in a [`News`] or a
 //! [`Snapshot`].
 
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::{
 /// How many decimal digits a number has where the script writes it before an entry.
 const DIGITS: usize = 16;
 
-/// One entry of a host's log.
+/// One entry of a host's feed.
 #[derive(Clone, Debug, Default)]
 pub struct Entry {
     pub worker: u64,
@@ -22,7 +22,7 @@ pub struct Entry {
     pub reset: i64,
     pub next_seq: u64,
     pub news: Option<Box<News>>,
-    /// All that the worker knows, after Redis has lost some of the log.
+    /// All that the worker knows, after Redis has lost some of the feed.
     pub recalled: Option<Box<Summary>>,
     /// `None` if the entry is being sent again, and so says nothing of the present.
     pub presence: Option<Presence>,
@@ -42,7 +42,7 @@ pub struct Presence {
     /// It will write again before this, unless it is idle by then or cut off.
     pub expected: Time,
     /// If it does not, the others are to leave it a share of the written limits.
-    pub has_claim: bool,
+    pub keeps_share: bool,
     /// They are to do so from now on. It keeps to a ration, which it will go on with if it is cut off again.
     pub is_rationed: bool,
 }
@@ -72,8 +72,8 @@ pub struct Summary {
     pub includes: (u64, u64),
 }
 
-/// A place in the log: an entry's number, and the time at which it was appended. The time tells it from an entry with
-/// the same number in a log that was lost.
+/// A position in the feed: an entry's number, and the time at which it was appended. The time tells it from an entry with
+/// the same number in a feed that was lost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cursor {
     pub number: u64,
@@ -91,7 +91,8 @@ pub struct Request {
     pub ttl: Duration,
     pub hold: Time,
     pub known_reset: i64,
-    pub wants_reset: bool,
+    /// Set to reset the host. Redis skips a reset whose token is that of the last, so it can be sent again.
+    pub reset_token: Option<u64>,
     /// Entries are to be published for this long.
     pub listens_for: Duration,
 }
@@ -102,7 +103,7 @@ pub struct Reply {
     pub hold: Time,
     pub reset: i64,
     /// Why Redis would not write, if it would not.
-    pub refusal: Option<String>,
+    pub denial: Option<String>,
     pub is_published: bool,
     /// The number of the last entry that the stored summary stands for.
     pub base: u64,
@@ -111,8 +112,8 @@ pub struct Reply {
     pub from: u64,
     /// Each begins with its stamp.
     pub entries: Vec<Vec<u8>>,
-    /// Counts the connections that the worker has made. A new one may lead to a new primary.
-    pub connection: u64,
+    /// How long ago the connection was made, if it replaced another. It may lead to a new primary.
+    pub reconnected: Option<Duration>,
 }
 
 /// What a reply's entries follow on from.
@@ -121,7 +122,7 @@ pub enum Start {
     #[default]
     Cursor,
     Summary(Vec<u8>),
-    /// They are the whole log. These are the bytes of release 0.1's state, if there is one.
+    /// They are the whole feed. These are the bytes of release 0.1's state, if there is one.
     Beginning(Vec<u8>),
 }
 

@@ -1,10 +1,16 @@
 //! One worker's side of sharing a host, as a state machine with no I/O and no clock of its own.
 //!
-//! Each host has a *log* in Redis. A worker appends *entries*, and reads the others' with the same command. An entry has
+//! Each host has a *feed* in Redis. A worker appends *entries*, and reads the others' with the same command. An entry has
 //! the worker's news, its *presence* (what it has in flight and waits for), and perhaps a *bid* for calls to send. Redis
-//! only puts the entries in order. Every worker works out from them, on its [`Board`], which bids won.
+//! only puts the entries in order. Every worker works out from them, on its [`Board`], which bids won. Now and then one
+//! writes a *summary*, which stands for the older entries.
 //!
-//! [`Follower::next`] says what to do, and the `on_` methods take what came of it. `compose` decides what to send, and
+//! A busy worker writes at least once each *beat*. Its calls count as in flight for a *lease* after that. One that has
+//! promised to write and has not is *absent*, and the others leave it its share of the written limits. It is *missing*
+//! if Redis has lost that promise. A worker that cannot reach Redis is *alone*. Then, and for a time of *caution*
+//! afterwards, it keeps to a ration.
+//!
+//! [`Session::next`] says what to do, and the `on_` methods take what came of it. `compose` decides what to send, and
 //! `hear` takes in what comes back. docs/redis.md follows a call through it.
 
 mod bidder;
@@ -21,35 +27,35 @@ use std::time::Duration;
 use self::{
     board::Board,
     caution::{Caution, Missing},
-    clock::LogClock,
+    clock::FeedClock,
     message::{Entry, Request},
     waiting::Waiting,
 };
-use super::replica::replica;
+use super::mailbox::mailbox;
 use crate::{
     gate::{Locked, Plan},
     pace::{Absent, Rules, Time},
 };
 
+/// What one worker knows of one host's feed, and what it has yet to tell.
 #[derive(Debug)]
-pub(super) struct Follower {
-    /// This worker's name in the log.
+pub(super) struct Session {
+    /// This worker's name in the feed.
     id: u64,
     round: u64,
     board: Board,
-    clock: LogClock,
+    clock: FeedClock,
     /// When the host was last reset. `None` before the first reply.
     reset: Option<i64>,
     /// The last entry that the stored summary stands for, and the size of the last summary that we saw.
     base: u64,
     summary_size: usize,
-    /// When we last had all of the log.
+    /// When we last had all of the feed.
     synced: Time,
     /// Until when Redis keeps the key for our sake. One that is gone later has expired, and was not lost.
     kept_until: Time,
-    connection: u64,
     sent: Option<Sent>,
-    /// An entry that the log may or may not have. It is sent again until the log shows it.
+    /// An entry that the feed may or may not have. It is sent again until the feed shows it.
     unconfirmed: Option<Entry>,
     untold_since: Option<Time>,
     owes: Owes,
@@ -59,7 +65,7 @@ pub(super) struct Follower {
     /// Since when Redis has been out of reach, if it is.
     alone_since: Option<Time>,
     caution: Option<Caution>,
-    /// The workers whose claims Redis has lost, and that have not written since.
+    /// The workers whose promises Redis has lost, and that have not written since.
     missing: Vec<Missing>,
 }
 
@@ -71,7 +77,7 @@ struct Sent {
     plan: Option<Plan>,
     /// How many of the flushes that wait it satisfies.
     flushes: usize,
-    has_reset: bool,
+    reset_token: Option<u64>,
     listens_until: Option<Time>,
     ttl: Duration,
 }
@@ -89,7 +95,7 @@ struct Owes {
 
 #[derive(Debug)]
 pub(super) enum Next {
-    /// Answer with [`Follower::on_reply`] or [`Follower::on_failure`].
+    /// Answer with [`Session::on_reply`] or [`Session::on_failure`].
     Send(Request),
     /// Until then, or until something changes.
     Sleep(Time),
@@ -103,23 +109,18 @@ fn beat(rules: &Rules) -> Duration {
     shortest.map_or(most, |span| (span / 4).clamp(least, most))
 }
 
-fn longest_span(rules: &Rules) -> Option<Duration> {
-    rules.limits.iter().map(|limit| limit.per).max()
-}
-
-impl Follower {
-    pub fn new(id: u64) -> Follower {
-        Follower {
+impl Session {
+    pub fn new(id: u64) -> Session {
+        Session {
             id,
             round: 0,
             board: Board::default(),
-            clock: LogClock::default(),
+            clock: FeedClock::default(),
             reset: None,
             base: 0,
             summary_size: 0,
             synced: Time::PAST,
             kept_until: Time::PAST,
-            connection: 0,
             sent: None,
             unconfirmed: None,
             untold_since: None,
@@ -137,7 +138,7 @@ impl Follower {
         self.alone_since.is_some()
     }
 
-    /// Whether the log's entries should be pushed to this worker as they come.
+    /// Whether the feed's entries should be pushed to this worker as they come.
     pub fn wants_pushes(&self, now: Time) -> bool {
         !self.is_alone() && self.waiting.wants_pushes(now)
     }
@@ -154,8 +155,8 @@ impl Follower {
 
     /// The request got no reply, or Redis would not write. The worker goes on with its share.
     pub fn on_failure(&mut self, host: &mut Locked<'_>, cause: &str) {
-        let had_reset = self.sent.take().is_some_and(|sent| sent.has_reset);
-        replica(host).on_failure(had_reset, cause);
+        self.sent = None;
+        mailbox(host).on_failure(cause);
         if !self.is_alone() {
             self.alone_since = Some(host.now);
             let (workers, now) = (self.begin_ration(host), host.now);
@@ -164,11 +165,10 @@ impl Follower {
         host.dispatch();
     }
 
-    /// The task that was sending a request has ended without a reply.
-    pub fn on_abandoned(&mut self, host: &mut Locked<'_>) {
-        if self.sent.take().is_some_and(|sent| sent.has_reset) {
-            replica(host).want_reset();
-        }
+    /// The task that did the I/O has ended, and its subscription with it.
+    pub fn on_task_gone(&mut self) {
+        self.sent = None;
+        self.waiting.stop_listening();
     }
 
     /// Returns the number of workers that the ration is for.
@@ -178,11 +178,11 @@ impl Follower {
             .unconfirmed
             .as_ref()
             .and_then(|entry| entry.presence.as_ref());
-        let claims = stored
+        let promises = stored
             .into_iter()
             .chain(unconfirmed)
-            .filter(|presence| presence.has_claim);
-        let (promised, now) = (claims.map(|presence| presence.expected).max(), host.now);
+            .filter(|presence| presence.keeps_share);
+        let (promised, now) = (promises.map(|presence| presence.expected).max(), host.now);
         let seat = caution::seat(&self.board, self.id, self.clock, promised, now);
         if !host.host.policy.rules.limits.is_empty() {
             host.state_mut().begin_ration(seat, now);
@@ -192,17 +192,23 @@ impl Follower {
 
     /// Brings the others' calls in flight, and the share that is left to absent ones, up to date in the state.
     fn count_others(&self, host: &mut Locked<'_>) {
-        let (now, log_now) = (host.now, self.clock.to_log(host.now));
+        let (now, feed_now) = (host.now, self.clock.to_feed(host.now));
         let (board, state) = (&self.board, host.state_mut());
-        let in_flight = board.others_in_flight(self.id, log_now);
-        state.set_others(in_flight, &board.others_charges(self.id, log_now), now);
+        let in_flight = board.others_in_flight(self.id, feed_now);
+        state.set_others(in_flight, &board.others_charges(self.id, feed_now), now);
         state.leave_to_absent(self.absent());
+    }
+
+    fn has_company(&self) -> bool {
+        self.board
+            .absent_and_present(self.id, self.board.cursor.stamp)
+            != (0, 0)
     }
 
     /// The workers that may be spending unheard. One is overdue only by a view that is newer than the time at which it was
     /// expected.
     fn absent(&self) -> Absent {
-        let view = self.clock.to_log(self.synced);
+        let view = self.clock.to_feed(self.synced);
         let (absent, present) = self.board.absent_and_present(self.id, view);
         let workers = (absent + self.missing.len()) as u32;
         Absent {

@@ -23,7 +23,7 @@ const PASSED_FOR: Duration = Duration::from_secs(2);
 
 /// What a worker that is not the only one waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Wait {
+pub enum Awaited {
     /// A time. Another worker may yet find out that there is room sooner, which is worth a push but not a poll.
     Time,
     /// Another worker's entry, which may come at any moment.
@@ -45,7 +45,7 @@ pub struct Waiting {
     pushed_until: Time,
     deaf_until: Time,
     making_way_since: Option<Time>,
-    /// The place before which the line has been passed, and until when.
+    /// The turn before which the line has been passed, and until when.
     passed: (u64, Time),
     /// When a call last waited for a written limit.
     last_limited: Time,
@@ -53,14 +53,14 @@ pub struct Waiting {
 
 impl Waiting {
     /// Notes what the latest plan waits for, if anything.
-    pub fn on_plan(&mut self, wait: Option<Wait>, now: Time) {
+    pub fn on_plan(&mut self, wait: Option<Awaited>, now: Time) {
         if let Some(since) = self.since.filter(|_| wait.is_none()) {
             self.last_wait = now - since;
         }
         self.since = self.since.or(Some(now)).filter(|_| wait.is_some());
-        let makes_way = wait == Some(Wait::MakingWay);
+        let makes_way = wait == Some(Awaited::MakingWay);
         self.making_way_since = self.making_way_since.or(Some(now)).filter(|_| makes_way);
-        self.polls = wait > Some(Wait::Time);
+        self.polls = wait > Some(Awaited::Time);
         if self.since.is_some_and(|since| now - since >= BEFORE_PUSHES) {
             self.last_long_wait = now;
         }
@@ -86,14 +86,14 @@ impl Waiting {
             .map_or(Time::NEVER, |since| since + PATIENCE + trip * 2)
     }
 
-    /// Returns the place before which the worker makes way for nobody. `next_place` is the next that will be given out.
-    pub fn passed(&mut self, next_place: u64, trip: Duration, now: Time) -> u64 {
+    /// Returns the turn before which the worker makes way for nobody. `next_turn` is the next that will be given out.
+    pub fn passed(&mut self, next_turn: u64, trip: Duration, now: Time) -> u64 {
         if self.patience_ends(trip) <= now {
-            self.passed = (next_place, now + PASSED_FOR);
+            self.passed = (next_turn, now + PASSED_FOR);
             self.making_way_since = None;
         }
-        let (place, until) = self.passed;
-        if now < until { place } else { 0 }
+        let (turn, until) = self.passed;
+        if now < until { turn } else { 0 }
     }
 
     pub fn wants_pushes(&self, now: Time) -> bool {
@@ -110,6 +110,10 @@ impl Waiting {
         if self.wants_pushes(now) {
             self.deaf_until = now + PUSH_RETRY;
         }
+        self.stop_listening();
+    }
+
+    pub fn stop_listening(&mut self) {
         self.is_listening = false;
         self.pushed_until = Time::PAST;
     }
@@ -140,7 +144,7 @@ impl Waiting {
         due.filter(|due| *due > now).unwrap_or(Time::NEVER)
     }
 
-    /// When to read the log next, with `ahead` workers before this one. `synced` is when it was last read.
+    /// When to read the feed next, with `ahead` workers before this one. `synced` is when it was last read.
     pub fn next_poll(&self, ahead: u32, synced: Time, now: Time) -> Time {
         let Some(since) = self.since.filter(|_| self.polls && !self.is_pushed_to(now)) else {
             return Time::NEVER;

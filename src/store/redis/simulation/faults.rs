@@ -19,7 +19,7 @@ enum Trouble {
     ReadOnly,
     Flushed,
     RestartedEmpty,
-    /// The new primary lacks the last `lag` of the log, and its clock is `error` microseconds ahead.
+    /// The new primary lacks the last `lag` of the feed, and its clock is `error` microseconds ahead.
     Failover {
         lag: Duration,
         error: i64,
@@ -86,7 +86,9 @@ impl Trouble {
         }
         sleep(time).await;
         let mut redis = lock(&redis);
-        redis.is_down = false;
+        if std::mem::take(&mut redis.is_down) {
+            redis.came_back = Some(Instant::now());
+        }
         redis.is_read_only = false;
         redis.noise = 0.0;
     }
@@ -244,4 +246,20 @@ fn a_seed_tells_the_same_story_each_time() {
         seen.calls
     };
     assert_eq!(run(), run());
+}
+
+/// The worker has long stopped trying Redis by the time that it is back.
+#[test]
+fn a_call_long_after_an_outage_tries_redis_first() {
+    let setup = Setup {
+        workers: 1,
+        rest: secs(100_000),
+        policy: Policy::new().require_store(true),
+        ..Setup::default()
+    };
+    let seen = Fleet::run(0, setup, async |fleet| {
+        Trouble::Down.befall(fleet, secs(100)).await;
+        sleep(secs(100_000)).await;
+    });
+    assert!(seen.lost == 1 && !seen.calls.is_empty());
 }

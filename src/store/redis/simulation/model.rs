@@ -13,38 +13,40 @@ pub struct Key {
     head: Cursor,
     base: u64,
     summary: Vec<u8>,
-    /// On Redis's clock, which is `offset` behind the log's.
+    /// On Redis's clock, which is `offset` behind the feed's.
     hold: Time,
     offset: i64,
     reset: i64,
+    reset_token: Option<u64>,
     listened: Time,
 }
 
 impl Key {
-    /// Runs the script at `clock`. With a `refusal`, Redis does not write.
+    /// Runs the script at `clock`. With a `denial`, Redis does not write.
     pub fn run(
         &mut self,
         request: &Request,
         clock: Time,
-        refusal: Option<&str>,
+        denial: Option<&str>,
     ) -> (Reply, Option<Push>) {
-        if refusal.is_none() {
+        if denial.is_none() {
             return self.write(request, clock);
         }
         let read = Request {
             cursor: request.cursor,
             ..Request::default()
         };
-        let writes = !request.entry.is_empty() || request.wants_reset;
+        let writes = !request.entry.is_empty() || request.reset_token.is_some();
         let reply = Reply {
-            refusal: refusal.filter(|_| writes).map(String::from),
+            denial: denial.filter(|_| writes).map(String::from),
             ..self.write(&read, clock).0
         };
         (reply, None)
     }
 
     fn write(&mut self, request: &Request, clock: Time) -> (Reply, Option<Push>) {
-        if request.wants_reset {
+        if request.reset_token.is_some() && request.reset_token != self.reset_token {
+            self.reset_token = request.reset_token;
             self.reset = clock.as_micros().max(self.reset + 1);
             self.hold = Time::PAST;
         }
@@ -88,13 +90,13 @@ impl Key {
                 .filter(|hold| *hold > now)
                 .unwrap_or_default(),
             reset: self.reset,
-            refusal: None,
+            denial: None,
             is_published: push.is_some(),
             base: self.base,
             start,
             from,
             entries,
-            connection: 0,
+            reconnected: None,
         };
         (reply, push)
     }

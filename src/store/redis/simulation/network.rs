@@ -20,7 +20,7 @@ use crate::{
             RedisStore,
             link::{Keys, Link},
             protocol::message::{Reply, Request},
-            transport::{Fault, MAX_SIGNALS, Outcome, Signal, Signals, Transport},
+            transport::{Extent, Fault, MAX_SIGNALS, Outcome, Signal, Signals, Transport},
         },
         sealed,
     },
@@ -37,8 +37,8 @@ pub struct Redis {
     pub stalled_until: Instant,
     /// The chance that a request or reply is lost, late or repeated.
     pub noise: f64,
-    /// Counts the times that it closed its connections.
-    connection: u64,
+    /// When it came back after closing its connections.
+    pub came_back: Option<Instant>,
     listeners: Vec<(Wire, mpsc::Sender<Signal>)>,
     pub commands: u64,
 }
@@ -53,14 +53,13 @@ impl Redis {
             is_read_only: false,
             stalled_until: Instant::now(),
             noise: 0.0,
-            connection: 0,
+            came_back: None,
             listeners: Vec::new(),
             commands: 0,
         }))
     }
 
     pub fn close_connections(&mut self) {
-        self.connection += 1;
         self.listeners.clear();
     }
 
@@ -69,10 +68,10 @@ impl Redis {
             return Err(Fault::Dropped("connection refused".into()));
         }
         self.commands += 1;
-        let refusal = self.is_read_only.then_some("OOM");
+        let denial = self.is_read_only.then_some("OOM");
         let (reply, push) = self
             .key
-            .run(request, self.clock + self.started.elapsed(), refusal);
+            .run(request, self.clock + self.started.elapsed(), denial);
         self.listeners.retain(|(_, listener)| !listener.is_closed());
         for ((wire, listener), push) in self.listeners.iter().zip(push.iter().cycle()) {
             if !wire.is_cut() && fastrand::f64() >= self.noise {
@@ -84,7 +83,7 @@ impl Redis {
             }
         }
         Ok(Reply {
-            connection: self.connection,
+            reconnected: self.came_back.map(|at| at.elapsed()),
             ..reply
         })
     }
@@ -157,7 +156,9 @@ impl Transport for Wire {
         Box::pin(async { Ok(()) })
     }
 
-    fn disconnect(&self) {}
+    fn on_fault(self: Arc<Self>) -> Extent {
+        Extent::All
+    }
 
     fn exchange<'a>(&'a self, _: &'a Keys, request: &'a Request) -> Outcome<'a, Reply> {
         let trip = tokio::spawn(self.clone().round_trip(request.clone()));

@@ -71,7 +71,7 @@ async fn the_model_answers_as_the_script_does() {
                 Time::PAST
             },
             known_reset: last.reset - i64::from(rng.u8(..4) == 0),
-            wants_reset: rng.u8(..100) == 0,
+            reset_token: (rng.u8(..50) == 0).then(|| rng.u64(..2)),
             listens_for: secs((step % 500 == 250).into()),
             ..write(cursors[worker])
         };
@@ -118,7 +118,7 @@ async fn a_push_is_the_entry_and_the_place_that_it_follows() {
 
 /// The key is made to look as if a primary whose clock was an hour ahead had written it.
 #[tokio::test]
-async fn the_logs_clock_and_its_hold_outlast_a_clock_that_is_set_back() {
+async fn the_feeds_clock_and_its_hold_outlast_a_clock_that_is_set_back() {
     let redis = Redis::start(&[]);
     let client = client(&redis);
     let first = client

@@ -7,7 +7,7 @@ use std::{
 
 use tokio::sync::{Notify, oneshot};
 
-use super::{driver, link::Link, protocol::Follower};
+use super::{driver, link::Link, protocol::Session};
 use crate::{
     gate::{Flush, Host, Locked, Reach, Sharing},
     pace::Time,
@@ -16,46 +16,47 @@ use crate::{
 type Flushed = oneshot::Sender<io::Result<()>>;
 
 #[derive(Debug)]
-pub(super) struct Replica {
+pub(super) struct Mailbox {
     link: Arc<Link>,
     /// The task keeps this alive for as long as it exists.
     driver: Weak<()>,
     wake: Arc<Notify>,
     /// Why Redis is out of reach, if it is.
     fault: Option<Box<str>>,
-    wants_reset: bool,
+    /// Stands for the reset that the user has asked for, until Redis has it.
+    reset_token: Option<u64>,
     /// An entry is on its way.
     is_sending: bool,
-    has_claim: bool,
+    keeps_share: bool,
     /// The hold that covers every scope of the host.
     host_hold: Time,
     flushes: Vec<Flushed>,
     /// What the last task knew, for the next.
-    follower: Option<Box<Follower>>,
+    session: Option<Box<Session>>,
 }
 
-pub(super) fn replica<'a>(host: &'a mut Locked<'_>) -> &'a mut Replica {
+pub(super) fn mailbox<'a>(host: &'a mut Locked<'_>) -> &'a mut Mailbox {
     host.sharing()
-        .expect("every host of a layer with a Redis store has a replica")
+        .expect("every host of a layer with a Redis store has a mailbox")
 }
 
 fn out_of_reach(cause: &str) -> io::Error {
     io::Error::other(format!("Redis is out of reach: {cause}"))
 }
 
-impl Replica {
-    pub fn new(link: Arc<Link>) -> Replica {
-        Replica {
+impl Mailbox {
+    pub fn new(link: Arc<Link>) -> Mailbox {
+        Mailbox {
             link,
             driver: Weak::new(),
             wake: Arc::default(),
             fault: None,
-            wants_reset: false,
+            reset_token: None,
             is_sending: false,
-            has_claim: false,
+            keeps_share: false,
             host_hold: Time::PAST,
             flushes: Vec::new(),
-            follower: None,
+            session: None,
         }
     }
 
@@ -73,23 +74,24 @@ impl Replica {
     }
 
     pub fn wants_reset(&self) -> bool {
-        self.wants_reset
+        self.reset_token.is_some()
     }
 
-    pub fn want_reset(&mut self) {
-        self.wants_reset = true;
+    pub fn reset_token(&self) -> Option<u64> {
+        self.reset_token
     }
 
-    pub fn take_reset(&mut self) -> bool {
-        std::mem::take(&mut self.wants_reset)
+    /// The user may have asked for another meanwhile.
+    pub fn on_reset_stored(&mut self, token: Option<u64>) {
+        self.reset_token.take_if(|wanted| Some(*wanted) == token);
     }
 
     pub fn set_sending(&mut self, is_sending: bool) {
         self.is_sending = is_sending;
     }
 
-    pub fn set_claim(&mut self, has_claim: bool) {
-        self.has_claim = has_claim;
+    pub fn set_keeps_share(&mut self, keeps_share: bool) {
+        self.keeps_share = keeps_share;
     }
 
     pub fn host_hold(&self) -> Time {
@@ -109,28 +111,32 @@ impl Replica {
         }
     }
 
-    /// A request failed. `had_reset` if it carried a reset, which is then still wanted.
-    pub fn on_failure(&mut self, had_reset: bool, cause: &str) {
-        self.wants_reset |= had_reset;
+    pub fn on_failure(&mut self, cause: &str) {
         self.fault = Some(cause.into());
         for flush in self.flushes.drain(..) {
             let _caller_left = flush.send(Err(out_of_reach(cause)));
         }
     }
 
-    pub fn take_follower(&mut self) -> Box<Follower> {
-        let new = || Box::new(Follower::new(fastrand::u64(..) ^ self.link.salt));
-        self.follower.take().unwrap_or_else(new)
+    pub fn take_session(&mut self) -> Box<Session> {
+        let new = || Box::new(Session::new(self.link.random()));
+        self.session.take().unwrap_or_else(new)
     }
 
-    pub fn on_driver_gone(&mut self, follower: Box<Follower>) {
-        self.follower = Some(follower);
+    pub fn has_fault(&self) -> bool {
+        self.fault.is_some()
+    }
+
+    /// Nobody tries Redis from now on, so the next call must wait for a try.
+    pub fn on_driver_gone(&mut self, session: Box<Session>) {
+        self.session = Some(session);
         self.driver = Weak::new();
+        self.fault = None;
         self.flushes.clear();
     }
 }
 
-impl Sharing for Replica {
+impl Sharing for Mailbox {
     fn reach(&self) -> Reach {
         match self.fault {
             _ if self.driver.strong_count() == 0 => Reach::Unknown,
@@ -141,7 +147,7 @@ impl Sharing for Replica {
 
     fn on_change(&mut self, host: &Arc<Host>, has_work: bool) {
         match self.reach() {
-            Reach::Unknown if has_work || self.wants_reset || self.is_flushing() => {
+            Reach::Unknown if has_work || self.wants_reset() || self.is_flushing() => {
                 let alive = Arc::new(());
                 self.driver = Arc::downgrade(&alive);
                 driver::spawn(self.link.clone(), host.clone(), alive);
@@ -157,23 +163,19 @@ impl Sharing for Replica {
 
     fn on_reset(&mut self) {
         self.forget_host_hold();
-        self.want_reset();
+        self.reset_token = Some(self.link.random());
     }
 
-    fn has_claim(&self) -> bool {
-        self.has_claim
+    fn keeps_share(&self) -> bool {
+        self.keeps_share
     }
 
     fn flush(&mut self, has_news: bool) -> Option<Flush> {
-        if let Some(cause) = self
-            .fault
-            .as_deref()
-            .filter(|_| self.reach() == Reach::Lost)
-        {
+        if let Some(cause) = &self.fault {
             let error = out_of_reach(cause);
             return Some(Box::pin(async { Err(error) }));
         }
-        if !(has_news || self.is_sending || self.wants_reset) {
+        if !(has_news || self.is_sending || self.wants_reset()) {
             return None;
         }
         let (sender, stored) = oneshot::channel();

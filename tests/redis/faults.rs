@@ -82,6 +82,11 @@ pub async fn a_stall_leaves_the_limit_kept_and_spent() {
     assert!((180..=220).contains(&arrivals.count()));
 }
 
+fn knows_replica(sentinel: &Redis) -> bool {
+    let replicas = sentinel.ask::<Vec<Vec<String>>>("SENTINEL REPLICAS main");
+    replicas.concat().contains(&"ok".into())
+}
+
 pub async fn sentinel_promotes_a_replica_and_the_fleet_follows() {
     let (mut primary, (url, arrivals)) = (Redis::start(&[]), Arrivals::serve().await);
     let (replica, span) = (primary.replica(), Duration::from_secs(2));
@@ -89,13 +94,10 @@ pub async fn sentinel_promotes_a_replica_and_the_fleet_follows() {
         primary.sentinel(),
         format!("redis://127.0.0.1:{}", crate::server::free_port()),
     );
-    let knows_replica = || {
-        sentinel
-            .ask::<Vec<Vec<String>>>("SENTINEL REPLICAS main")
-            .concat()
-            .contains(&"ok".into())
-    };
-    until("Sentinel knows the replica", async || knows_replica()).await;
+    until("Sentinel knows the replica", async || {
+        knows_replica(&sentinel)
+    })
+    .await;
     let store = || RedisStore::lazy_sentinel([&nowhere, &sentinel.url()], "main").unwrap();
     let peers = at_work(10, &url, || peer_of(store(), Policy::new().limit(40, span))).await;
 
@@ -378,4 +380,41 @@ pub async fn a_dead_node_of_a_cluster_leaves_the_hosts_on_the_others_shared() {
             assert!(goes(name).await);
         }
     }
+}
+
+pub async fn a_planned_failover_does_not_split_the_fleet() {
+    let (primary, (url, arrivals)) = (Redis::start(&[]), Arrivals::serve().await);
+    let (replica, sentinel) = (primary.replica(), primary.sentinel());
+    let store = RedisStore::lazy_sentinel([sentinel.url()], "main").unwrap();
+    let worker = peer_of(store, Policy::new().require_store(true));
+    assert_eq!(calls_allowed(&worker, &url, 1).await, 1);
+    until("Sentinel knows the replica", async || {
+        knows_replica(&sentinel)
+    })
+    .await;
+    sentinel.ask::<()>("SENTINEL FAILOVER main");
+    until("the worker writes to the new primary", async || {
+        assert!(succeeds(worker.send(get(&url))).await);
+        replica.commands() > 0
+    })
+    .await;
+    assert!(
+        primary
+            .ask::<String>("INFO replication")
+            .contains("role:master")
+            && arrivals.count() > 1
+    );
+}
+
+pub async fn workers_that_share_one_host_share_a_new_one_during_an_outage() {
+    let (mut redis, (old, _), (new, arrivals)) = (
+        Redis::start(&[]),
+        Arrivals::serve().await,
+        Arrivals::serve().await,
+    );
+    let peers = at_work(4, &old, || peer(&redis, Policy::new().limit(60, MINUTE))).await;
+    redis.kill();
+    // A quarter of the limit is a call each 4 s, and the whole of it one each second.
+    join_all(peers.iter().map(|peer| calls_allowed(peer, &new, 2))).await;
+    assert_eq!(arrivals.count(), 4);
 }

@@ -61,6 +61,8 @@ fn main() {
         faults::a_worker_alone_keeps_its_hold_and_stores_it_again,
         faults::a_lazy_store_starts_without_redis_and_joins_later,
         faults::a_repeated_command_counts_once,
+        faults::a_planned_failover_does_not_split_the_fleet,
+        faults::workers_that_share_one_host_share_a_new_one_during_an_outage,
         faults::a_dead_node_of_a_cluster_leaves_the_hosts_on_the_others_shared,
         upgrade::format_1_opens_whole,
         upgrade::a_newer_format_is_left_alone,

@@ -171,9 +171,10 @@ impl State {
         self.written.on_own_bid(takes, at);
     }
 
-    /// Of the calls that its bid won, the worker sends all but `unsent`.
+    /// Of the calls that its bid won, the worker sends all but `unsent`. News that came with the win may have changed
+    /// which quotas they draw on.
     pub fn on_bid_used(&mut self, unsent: u32) {
-        if unsent > 0 {
+        if unsent > 0 || self.budget.has_untold_charges() {
             self.note(|untold| untold.unsent = untold.unsent.saturating_add(unsent));
         }
     }

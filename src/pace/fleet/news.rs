@@ -55,8 +55,9 @@ pub(crate) struct QuotaNews {
 pub(crate) struct Stated {
     pub terms: Terms,
     pub longest_reset: Duration,
-    /// What each call in flight was charged when the quota was first stated, if any were.
+    /// In the first news of a quota: what each call in flight was charged then, and the worker's next sequence number.
     pub born_cost: Option<i64>,
+    pub born_seq: u64,
     /// The count in the answer to `newest`, the latest call that was answered with one.
     pub remaining: i64,
     pub newest: Option<Mark>,

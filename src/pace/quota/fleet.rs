@@ -76,6 +76,17 @@ impl Budget {
         }
     }
 
+    /// Whether calls were charged otherwise than their bid said.
+    pub fn has_untold_charges(&mut self) -> bool {
+        let changed: SmallVec<[Id; 4]> = self.meters.changed().collect();
+        let is_untold = |id| {
+            self.meters
+                .get_for_others(id)
+                .is_some_and(|meter| meter.untold() != 0)
+        };
+        changed.into_iter().any(is_untold)
+    }
+
     pub fn hear_bid(&mut self, takes: &[Take], first_seq: u64, context: Context<'_>) {
         for take in takes {
             match take.part {
@@ -110,8 +121,10 @@ impl Budget {
                 if meter.own_in_flight() > 0 {
                     self.last_birth = next.seq;
                     is_charged = true;
+                    self.meters.insert(meter);
+                } else {
+                    self.meters.insert_for_others(meter);
                 }
-                self.meters.insert_for_others(meter);
             }
             if let Some(meter) = self.meters.get_for_others(quota.id) {
                 meter.hear(quota, total(quota.id), news.refused == 0, next);

@@ -39,6 +39,10 @@ impl Meters {
         self.changed = Some(BTreeSet::new());
     }
 
+    pub fn changed(&self) -> impl Iterator<Item = Id> {
+        self.changed.iter().flatten().copied()
+    }
+
     pub fn take_changed(&mut self) -> BTreeSet<Id> {
         self.changed
             .as_mut()

@@ -1,6 +1,12 @@
 //! The task that does a [`Session`]'s I/O and keeps its time, for as long as its host is in use.
 
-use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
+use std::{
+    future::poll_fn,
+    pin::pin,
+    sync::{Arc, atomic::Ordering},
+    task::Poll,
+    time::Duration,
+};
 
 use tokio::{
     sync::{Notify, mpsc::error::TryRecvError},
@@ -18,7 +24,7 @@ use crate::gate::{Host, Locked};
 /// The task ends when its host has been idle for this long.
 const IDLE: Duration = Duration::from_millis(250);
 /// While Redis is out of reach, it ends after the span of the longest written limit, within these bounds. Until then the
-/// worker has spending to tell.
+/// worker has spending to tell. Once the layer is dropped, the shorter bound applies.
 const IDLE_ALONE: (Duration, Duration) = (Duration::from_secs(30), Duration::from_secs(3_600));
 /// How often a key of another format is looked at again.
 const FOREIGN_RETRY: Duration = Duration::from_secs(10);
@@ -105,7 +111,10 @@ impl Driver {
             Next::Send(request) if session.is_alone() => {
                 let has_work =
                     request.reset_token.is_some() || host.has_changed_since(host.now - RETRY);
-                let span = self.host.policy.rules.longest_span().unwrap_or_default();
+                let span = self.host.policy.rules.longest_span();
+                let span = span
+                    .filter(|_| !self.link.is_stopped.load(Ordering::Relaxed))
+                    .unwrap_or_default();
                 (!has_work, span.clamp(IDLE_ALONE.0, IDLE_ALONE.1))
             }
             next => (matches!(next, Next::Idle), IDLE),

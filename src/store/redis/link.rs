@@ -27,6 +27,8 @@ pub(super) const RETRY: Duration = Duration::from_millis(500);
 /// Further requests wait here, where the timeout does not run. Thousands of hosts that are called at once would
 /// otherwise time out in Redis's queue.
 const MAX_OUTSTANDING: usize = 256;
+/// A smaller fleet replaces a larger one that has not been seen for this long.
+const FLEET_SIZE_KEPT: Duration = Duration::from_secs(60);
 const NODE_WARNING_INTERVAL: Duration = Duration::from_secs(60);
 /// The timeout is counted in this many steps, and a step that ends late still counts as one. That way a worker which is too
 /// busy to read its replies does not take Redis for slow.
@@ -44,6 +46,10 @@ pub(super) struct Link {
     /// When a fault of one node of a cluster was last warned of.
     warned_of_node: Mutex<Option<Instant>>,
     warned_of_format: AtomicBool,
+    /// The most workers that have lately shared any one host with this one, and when that was seen.
+    fleet_size: Mutex<Option<(u32, Instant)>>,
+    /// The layer has been dropped.
+    pub is_stopped: AtomicBool,
 }
 
 /// Where one host's or scope's feed is.
@@ -67,12 +73,27 @@ impl Link {
             probing: Default::default(),
             warned_of_node: Mutex::default(),
             warned_of_format: false.into(),
+            fleet_size: Mutex::default(),
+            is_stopped: false.into(),
         }
     }
 
     /// A number that no other worker has.
     pub fn random(&self) -> u64 {
         fastrand::u64(..) ^ self.salt
+    }
+
+    /// This many workers share one of the layer's hosts.
+    pub fn on_fleet_seen(&self, workers: u32) {
+        let mut size = lock(&self.fleet_size);
+        if size.is_none_or(|(most, seen)| workers >= most || seen.elapsed() > FLEET_SIZE_KEPT) {
+            *size = Some((workers, Instant::now()));
+        }
+    }
+
+    /// How many workers to reckon with at a host where none has been seen.
+    pub fn fleet_size(&self) -> u32 {
+        lock(&self.fleet_size).map_or(1, |(workers, _)| workers)
     }
 
     pub fn keys(&self, host: &Host) -> Keys {

@@ -60,6 +60,10 @@ impl Mailbox {
         }
     }
 
+    pub fn link(&self) -> &Link {
+        &self.link
+    }
+
     pub fn wake(&self) -> Arc<Notify> {
         self.wake.clone()
     }

@@ -17,7 +17,7 @@ mod transport;
 use std::{
     fmt,
     hash::{BuildHasher, RandomState},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
@@ -182,6 +182,10 @@ impl Keeper for Arc<Link> {
             _ => return Ok(()),
         };
         Err(std::io::Error::other(fault))
+    }
+
+    fn on_stop(&self, _: &Gate) {
+        self.is_stopped.store(true, Ordering::Relaxed);
     }
 
     fn on_new(&self, host: &Arc<Host>) {

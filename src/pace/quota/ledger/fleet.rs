@@ -19,6 +19,11 @@ impl Ledger {
         self.credit.take_back(amount, Basis::Credit, self.remaining);
     }
 
+    /// This much of the credit may have been spent by calls that were never charged.
+    pub fn withhold(&mut self, amount: i64) {
+        self.credit.set_available(self.credit() - amount);
+    }
+
     pub fn hear_lowest(&mut self, lowest: Option<i64>) {
         if let Some(lowest) = lowest {
             self.credit.finish(0, Some(snapshot::count(lowest)));

@@ -77,7 +77,7 @@ impl Meter {
     }
 
     /// What this worker has sent that the others have not been told.
-    fn untold(&mut self) -> i64 {
+    pub fn untold(&mut self) -> i64 {
         let (sent, fleet) = (self.ledger.sent(), self.fleet());
         sent.wrapping_sub(fleet.sent).wrapping_sub(fleet.told)
     }
@@ -101,15 +101,20 @@ impl Meter {
         let (spent, ledger) = (self.untold(), self.ledger.snapshot());
         let fleet = self.fleet();
         let is_stated = ledger.stated_at > fleet.told_stated_at || fleet.untold_lowest.is_some();
-        let lowest = fleet.untold_lowest.take();
+        let (lowest, is_first) = (
+            fleet.untold_lowest.take(),
+            fleet.told_stated_at == Time::PAST,
+        );
         fleet.told = fleet.told.wrapping_add(spent);
         fleet.told_stated_at = ledger.stated_at;
         fleet.travelling = spent;
         fleet.travelling_lowest = lowest;
+        let is_birth = is_first && self.born_seq > 0;
         let stated = is_stated.then(|| Stated {
             terms: self.terms,
             longest_reset: self.outlook.longest_reset().unwrap_or_default(),
-            born_cost: (self.born_seq > 0).then_some(self.born_cost),
+            born_cost: is_birth.then_some(self.born_cost),
+            born_seq: if is_birth { self.born_seq } else { 0 },
             remaining: ledger.remaining,
             newest: ledger.newest,
             stated_at: ledger.stated_at,
@@ -217,8 +222,6 @@ impl Meter {
             meter.born_cost = snapshot::count(cost);
             let charged = meter.born_cost.saturating_mul(own_in_flight.into());
             meter.ledger.spend(snapshot::count(charged));
-            // The other worker has taken these calls off its credit already.
-            meter.fleet().told = meter.ledger.sent();
         }
         meter.last_charged = stated.newest;
         meter
@@ -278,6 +281,11 @@ impl Meter {
     pub fn hear_own(&mut self, news: &QuotaNews, total: i64, next: Mark) {
         self.fleet().travelling = 0;
         self.fleet().travelling_lowest = None;
+        let uncharged = news
+            .stated
+            .as_ref()
+            .map_or(0, |stated| uncharged(stated, next));
+        self.ledger.withhold(uncharged);
         self.hear_count(news, total, next);
     }
 
@@ -286,7 +294,7 @@ impl Meter {
         let Some(stated) = &news.stated else {
             return;
         };
-        let unseen = unseen(total, stated.total) + self.unheard();
+        let unseen = unseen(total, stated.total) + self.unheard() + uncharged(stated, next);
         let has_fallen = self.ledger.hear(stated, unseen, self.last_charged, next);
         if has_fallen {
             self.stranger.on_sign(self.span().window, next.at);
@@ -329,6 +337,12 @@ impl Meter {
             self.ledger.raise_if_quiet(next);
         }
     }
+}
+
+/// Calls that other workers sent between a quota's first answer and the news of it were not charged to it, yet may draw on it.
+fn uncharged(stated: &Stated, next: Mark) -> i64 {
+    let calls = i64::try_from(next.seq.saturating_sub(stated.born_seq)).unwrap_or(i64::MAX);
+    snapshot::count(calls.saturating_mul(stated.born_cost.unwrap_or(0)))
 }
 
 /// How much has been added to a total since it was `seen`. One that is lower has been forgotten and begun again.

@@ -8,7 +8,7 @@ use std::{
 use redis::{Cmd, ConnectionInfo, RedisFuture, Value, aio::ConnectionLike};
 use tokio::time::{Instant, timeout};
 
-use super::{Topology, pushes::Subscriber};
+use super::{Topology, pushes::Subscriber, sentinel::Sentinel};
 use crate::{
     lock,
     store::redis::transport::{Extent, Fault},
@@ -25,7 +25,11 @@ pub(super) struct Connection {
     /// Where pushes can be had, in the order in which to try.
     pub nodes: Arc<[ConnectionInfo]>,
     pub is_cluster: bool,
-    /// When it was made, if it replaced one that had failed.
+    /// The Sentinel that named its server, if one did.
+    pub sentinel: Option<Arc<Sentinel>>,
+    /// The server's `run_id`, which changes with a restart or a failover. It is empty if the user may not ask.
+    pub server: Arc<str>,
+    /// When it was made, if it leads to another server than the one before.
     pub reconnected: Option<Instant>,
 }
 
@@ -42,6 +46,8 @@ impl Connection {
             send: Arc::new(send),
             nodes: nodes.into(),
             is_cluster: false,
+            server: "".into(),
+            sentinel: None,
             reconnected: None,
         }
     }
@@ -56,8 +62,8 @@ pub(in crate::store::redis) struct Client {
     topology: Option<Topology>,
     current: Mutex<Option<Connection>>,
     database: i64,
-    /// Held while connecting. It has when the last connection was made.
-    connecting: tokio::sync::Mutex<Option<Instant>>,
+    /// Held while connecting. It has when the last connection was made, and to which server.
+    connecting: tokio::sync::Mutex<Option<(Instant, Arc<str>)>>,
     subscriber: Mutex<Option<Arc<Subscriber>>>,
     subscribing: tokio::sync::Mutex<()>,
 }
@@ -105,7 +111,12 @@ impl Client {
         };
         let opened = timeout(CONNECT_TIMEOUT, topology.open()).await;
         let mut connection = opened.unwrap_or(Err(Fault::TimedOut))?;
-        connection.reconnected = made.replace(Instant::now()).map(|_| Instant::now());
+        let last = made.replace((Instant::now(), connection.server.clone()));
+        let has_moved = last.is_some_and(|(_, server)| server != connection.server);
+        connection.reconnected = has_moved.then(Instant::now);
+        if has_moved {
+            self.close_subscriber();
+        }
         Ok(lock(&self.current).insert(connection).clone())
     }
 
@@ -129,6 +140,12 @@ impl Client {
         }
     }
 
+    fn close_subscriber(&self) {
+        if let Some(subscriber) = lock(&self.subscriber).take() {
+            subscriber.close();
+        }
+    }
+
     pub(super) fn replace_connections(self: Arc<Self>) -> Extent {
         let mut current = lock(&self.current);
         if current.as_ref().is_some_and(|current| current.is_cluster) {
@@ -138,9 +155,7 @@ impl Client {
         if self.topology.is_some() {
             *current = None;
         }
-        lock(&self.subscriber)
-            .take()
-            .inspect(|subscriber| subscriber.close());
+        self.close_subscriber();
         Extent::All
     }
 
@@ -150,11 +165,14 @@ impl Client {
         let (Ok(mut made), Some(topology)) = (self.connecting.try_lock(), &self.topology) else {
             return;
         };
-        if made.is_none_or(|made| made.elapsed() >= CLUSTER_RENEWAL) {
+        if made
+            .as_ref()
+            .is_none_or(|(made, _)| made.elapsed() >= CLUSTER_RENEWAL)
+        {
             if let Ok(Ok(connection)) = timeout(CONNECT_TIMEOUT, topology.open()).await {
                 *lock(&self.current) = Some(connection);
             }
-            *made = Some(Instant::now());
+            *made = Some((Instant::now(), "".into()));
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod connection;
 mod pushes;
+mod sentinel;
 mod topology;
 
 use std::{
@@ -9,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::join;
 use redis::{Cmd, ErrorKind, RedisError, RedisResult, Script, ServerErrorKind, Value};
 
 use self::connection::Connection;
@@ -46,10 +48,16 @@ impl Transport for Client {
     fn exchange<'a>(&'a self, keys: &'a Keys, request: &'a Request) -> Outcome<'a, Reply> {
         Box::pin(async move {
             let connection = self.connection().await?;
-            let result = self
-                .run(&connection, keys, request)
-                .await
-                .map_err(Fault::from);
+            let has_moved = async {
+                match &connection.sentinel {
+                    Some(sentinel) => sentinel.has_primary_moved().await,
+                    None => false,
+                }
+            };
+            let result = match join(self.run(&connection, keys, request), has_moved).await {
+                (_, true) => Err(Fault::Dropped("Sentinel has named a new primary".into())),
+                (result, false) => result.map_err(Fault::from),
+            };
             if let Err(Fault::Dropped(_)) = result {
                 self.forget_connection(&connection);
             }

@@ -1,6 +1,6 @@
 //! Finds the Redis to write to: one server, a cluster, or the primary that Sentinel names.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use redis::{
     AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisResult,
@@ -8,7 +8,7 @@ use redis::{
 };
 use tokio::time::timeout;
 
-use super::connection::Connection;
+use super::{connection::Connection, sentinel::Sentinel};
 use crate::{ConfigError, store::redis::transport::Fault};
 
 /// A Sentinel that takes longer is passed over, so that several fit in the time for connecting.
@@ -97,12 +97,16 @@ fn as_primary(
     node: &ConnectionInfo,
     info: &str,
 ) -> Result<Connection, Fault> {
-    match info.contains("role:slave") {
-        true => Err(Fault::Denied(
-            "the server is a replica, which cannot be written; give the address of its primary or of a Sentinel".into(),
-        )),
-        false => Ok(Connection::new(connection, std::slice::from_ref(node))),
+    if info.contains("role:slave") {
+        let advice = "give the address of its primary or of a Sentinel";
+        return Err(Fault::Denied(format!(
+            "the server is a replica, which cannot be written; {advice}"
+        )));
     }
+    let mut connection = Connection::new(connection, std::slice::from_ref(node));
+    let run_id = info.lines().find(|line| line.starts_with("run_id:"));
+    connection.server = run_id.unwrap_or_default().into();
+    Ok(connection)
 }
 
 async fn open_cluster(nodes: &[ConnectionInfo]) -> Result<Connection, Fault> {
@@ -117,36 +121,18 @@ async fn open_cluster(nodes: &[ConnectionInfo]) -> Result<Connection, Fault> {
 
 /// Asks a Sentinel for the primary with this name, or else for its only one, and connects to that as `login`.
 async fn follow(
-    mut sentinel: MultiplexedConnection,
+    sentinel: MultiplexedConnection,
     name: Option<&str>,
     login: &ConnectionInfo,
 ) -> Result<Connection, Fault> {
-    let mut command = redis::cmd("SENTINEL");
-    let primaries: Vec<HashMap<String, String>> =
-        command.arg("MASTERS").query_async(&mut sentinel).await?;
-    let names: Vec<_> = primaries
-        .iter()
-        .filter_map(|primary| primary.get("name"))
-        .collect();
-    let found = match (name, &names[..]) {
-        (Some(name), _) => names.iter().find(|known| **known == name),
-        (None, [only]) => Some(only),
-        (None, _) => None,
-    };
-    let Some(found) = found else {
-        let advice = "name one of them in `RedisStore::lazy_sentinel`";
-        return Err(Fault::Denied(format!(
-            "Sentinel watches the primaries {names:?}; {advice}"
-        )));
-    };
-    // During a failover only this command has the new address.
-    let mut command = redis::cmd("SENTINEL");
-    let address = command.arg(("GET-MASTER-ADDR-BY-NAME", found));
-    let (host, port) = address.query_async(&mut sentinel).await?;
+    let sentinel = Sentinel::ask(sentinel, name).await?;
+    let (host, port) = sentinel.primary();
     let node = moved(login, host, port);
     let mut connection = open(&node).await?;
     let info = info(&mut connection).await;
-    as_primary(connection, &node, &info)
+    let mut connection = as_primary(connection, &node, &info)?;
+    connection.sentinel = Some(sentinel.into());
+    Ok(connection)
 }
 
 impl Topology {
@@ -163,6 +149,9 @@ impl Topology {
     ) -> Result<Topology, ConfigError> {
         let primary = match primary.contains("://") {
             true => primary.to_owned(),
+            false if primary.trim().is_empty() => {
+                return Err(ConfigError::new("the name of Sentinel's primary is empty"));
+            }
             false => format!("redis://{}", primary.trim()),
         };
         Ok(Topology::Sentinels {

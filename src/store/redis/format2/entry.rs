@@ -143,18 +143,20 @@ struct Stated {
     credit: i64,
     #[prost(int64, tag = "9")]
     total: i64,
+    #[prost(uint64, tag = "10")]
+    born_seq: u64,
 }
 
-field_by_field!(Stated stores pace::Stated: terms, longest_reset, born_cost, remaining, newest, stated_at, reset, credit, total);
+field_by_field!(Stated stores pace::Stated: terms, longest_reset, born_cost, remaining, newest, stated_at, reset, credit, total, born_seq);
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Presence {
     #[prost(uint32, tag = "1")]
     in_flight: u32,
     #[prost(message, repeated, tag = "2")]
-    charges: Vec<Charge>,
-    #[prost(fixed32, repeated, tag = "3")]
-    lacks: Vec<u32>,
+    charges: Vec<Amount>,
+    #[prost(message, repeated, tag = "3")]
+    lacks: Vec<Amount>,
     #[prost(int64, tag = "4")]
     due: i64,
     #[prost(bool, tag = "5")]
@@ -170,23 +172,26 @@ pub(super) struct Presence {
 field_by_field!(Presence stores message::Presence: in_flight, charges, lacks, due, is_bulk, expected, keeps_share, is_rationed);
 
 #[derive(Clone, PartialEq, Message)]
-struct Charge {
+struct Amount {
     #[prost(fixed32, tag = "1")]
-    quota: u32,
+    key: u32,
     #[prost(int64, tag = "2")]
     amount: i64,
 }
 
-impl Stores<(Id, i64)> for Charge {
-    fn write((quota, amount): (Id, i64), _: Skew) -> Charge {
-        Charge {
-            quota: quota.as_number(),
+impl Stores<(Id, i64)> for Amount {
+    fn write((key, amount): (Id, i64), _: Skew) -> Amount {
+        Amount {
+            key: key.as_number(),
             amount,
         }
     }
 
     fn read(self, _: Skew) -> (Id, i64) {
-        (Id::from_number(self.quota), self.amount)
+        (
+            Id::from_number(self.key),
+            pace::snapshot::count(self.amount),
+        )
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     gate::Desk,
     headers::Id,
-    pace::{Call, Denial, Needs, Part, Rules, State, Take, Ticket, Time, Wait},
+    pace::{Call, Denial, Need, Needs, Part, Rules, State, Take, Ticket, Time, Wait},
 };
 
 /// Further calls go with the next bid.
@@ -39,8 +39,17 @@ pub struct Bidder<'a> {
     lots: Vec<(Id, Lot)>,
     spare_places: u32,
     calls: u32,
-    /// The parts for which a call made way.
-    barred: Vec<Part>,
+    leftover: Leftover,
+}
+
+/// What is known of the calls that were not admitted.
+#[derive(Default)]
+pub struct Leftover {
+    /// What the first of them needs of each part.
+    pub costs: BTreeMap<Id, i64>,
+    /// The parts for which one made way, and whether there is room for the worker that it made way for.
+    pub barred: Vec<Part>,
+    pub could_rival_go: bool,
 }
 
 impl<'a> Bidder<'a> {
@@ -57,39 +66,63 @@ impl<'a> Bidder<'a> {
             lots: Vec::new(),
             spare_places: u32::MAX,
             calls: 0,
-            barred: Vec::new(),
+            leftover: Leftover::default(),
         }
     }
 
-    /// The bid, if any call was admitted, and the parts for which calls made way.
-    pub fn finish(self, others_in_flight: u32) -> (Option<Bid>, Vec<Part>) {
+    /// The bid, if any call was admitted, and what is known of the rest.
+    pub fn finish(self, others_in_flight: u32) -> (Option<Bid>, Leftover) {
         let bid = (self.calls > 0).then(|| Bid {
             max_others_in_flight: others_in_flight.saturating_add(self.spare_places),
             lots: self.lots.into_iter().map(|(_, lot)| lot).collect(),
         });
-        (bid, self.barred)
+        (bid, self.leftover)
     }
 
     fn find(&self, key: Id) -> Result<usize, usize> {
         self.lots.binary_search_by_key(&key, |(key, _)| *key)
     }
 
-    /// How many calls' worth of a part there must be for one more of ours to go. Each worker ahead of us is left one
-    /// call more than we have taken, and each behind us as many.
-    fn calls_needed(&mut self, part: Part, is_bulk: bool) -> i64 {
-        let (line, key) = (self.line, part.key());
+    /// Whether a part has too little room for a call beside its rivals. Those ahead of us are left what their first
+    /// calls need, and every rival as much as we have taken.
+    fn must_make_way(&mut self, need: Need, is_bulk: bool) -> bool {
+        let (line, key) = (self.line, need.part.key());
         let taken = self
             .find(key)
-            .map_or(0, |index| i64::from(self.lots[index].1.take.calls));
+            .map_or(0, |index| self.lots[index].1.take.amount);
         let Some(known) = &mut self.rivals else {
-            return 1;
+            return false;
+        };
+        // A dear call is due only once there is room for it, which there never would be if cheap ones went on taking it.
+        // All workers agree on a written limit, so there its place in line counts from the start.
+        let due = if matches!(need.part, Part::Account(..)) {
+            Time::NEVER
+        } else {
+            line.due
         };
         let count = || {
             line.board
-                .rivals(line.worker, key, is_bulk, line.passed, line.due)
+                .rivals(line.worker, key, is_bulk, line.passed, due)
         };
-        let rivals = known.entry((key, is_bulk)).or_insert_with(count);
-        rivals.ahead * (taken + 1) + rivals.behind * taken + 1
+        let rivals = *known.entry((key, is_bulk)).or_insert_with(count);
+        let left = taken
+            .saturating_mul(rivals.ahead + rivals.behind)
+            .saturating_add(rivals.needed);
+        let must = need.room - need.cost < left;
+        if must {
+            self.leftover.barred.push(need.part);
+            self.leftover.could_rival_go |= need.room >= rivals.needed_first;
+        }
+        must
+    }
+
+    fn note_costs(&mut self, needs: &Needs) {
+        for need in &needs.parts {
+            self.leftover
+                .costs
+                .entry(need.part.key())
+                .or_insert(need.cost);
+        }
     }
 
     /// Adds one call's take. With it admitted, the others may have taken `spare` more of the part than we know of.
@@ -117,7 +150,11 @@ impl Desk for Bidder<'_> {
         if let Some(draft) = &mut self.draft {
             self.real.lend(draft, call, rules);
         }
-        self.state().check(call, rules, now)
+        let wait = self.state().check(call, rules, now)?;
+        if !wait.is_over() {
+            self.note_costs(&self.state().needs(call, rules, now));
+        }
+        Ok(wait)
     }
 
     fn is_turn(&mut self, call: &Call, rules: &Rules, now: Time) -> bool {
@@ -127,8 +164,8 @@ impl Desk for Bidder<'_> {
                 Part::Host => need.room.min(needs.places.into()),
                 _ => need.room,
             };
-            if room / need.cost < self.calls_needed(need.part, call.bulk) {
-                self.barred.push(need.part);
+            if self.must_make_way(Need { room, ..*need }, call.bulk) {
+                self.note_costs(&needs);
                 return false;
             }
         }

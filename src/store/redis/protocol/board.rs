@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::message::{Bid, Cursor, Entry, Presence};
+use super::message::{Bid, Cursor, Entry, Lot, Presence};
 use crate::{
     headers::Id,
     pace::{Part, Take, Time},
@@ -52,6 +52,9 @@ pub struct Total {
 pub struct Rivals {
     pub ahead: i64,
     pub behind: i64,
+    /// What the first calls of those ahead need together, and what that of the foremost needs.
+    pub needed: i64,
+    pub needed_first: i64,
 }
 
 impl Worker {
@@ -165,20 +168,16 @@ impl Board {
         has_won
     }
 
-    /// The keys of the parts of which others have taken too much for the bid to win.
-    fn lacking(&self, worker: u64, bid: &Bid) -> Vec<Id> {
+    /// The parts of which others have taken too much for the bid to win, each with what one of its calls needs.
+    fn lacking(&self, worker: u64, bid: &Bid) -> Vec<(Id, i64)> {
         let is_crowded =
             self.others_in_flight(worker, self.cursor.stamp) > bid.max_others_in_flight;
-        let is_lacking = |key: Id, max_total: i64| {
-            self.total(key) > max_total || is_crowded && key == Part::Host.key()
-        };
-        let lots = bid
-            .lots
-            .iter()
-            .map(|lot| (lot.take.part.key(), lot.max_total));
-        lots.filter(|(key, max_total)| is_lacking(*key, *max_total))
-            .map(|(key, _)| key)
-            .collect()
+        let lacking = bid.lots.iter().filter_map(|Lot { take, max_total }| {
+            let key = take.part.key();
+            let is_lacking = self.total(key) > *max_total || is_crowded && take.part == Part::Host;
+            is_lacking.then(|| (key, take.amount / i64::from(take.calls.max(1))))
+        });
+        lacking.collect()
     }
 
     fn add(&mut self, key: Id, amount: i64) {
@@ -261,17 +260,24 @@ impl Board {
     pub fn rivals(&self, id: u64, key: Id, is_bulk: bool, passed: u64, due: Time) -> Rivals {
         let own = self.workers.get(&id).filter(|own| own.is_waiting());
         let own_turn = (is_bulk, own.map_or(u64::MAX, |own| own.turn));
-        let mut rivals = Rivals::default();
+        let (mut rivals, mut foremost) = (Rivals::default(), own_turn);
         for (_, worker) in self.others(id) {
-            let presence = &worker.presence;
-            let is_rival = presence.lacks.contains(&key)
-                && presence.due <= due
+            let (presence, turn) = (&worker.presence, (worker.presence.is_bulk, worker.turn));
+            let is_in_line = presence.due <= due
                 && presence.expected > self.cursor.stamp
                 && worker.turn >= passed;
-            if is_rival && (presence.is_bulk, worker.turn) < own_turn {
-                rivals.ahead += 1;
-            } else if is_rival && presence.is_bulk == is_bulk {
-                rivals.behind += 1;
+            let lack = presence.lacks.iter().find(|(lacked, _)| *lacked == key);
+            match lack.filter(|_| is_in_line) {
+                Some((_, cost)) if turn < own_turn => {
+                    rivals.ahead += 1;
+                    rivals.needed += cost;
+                    if turn < foremost {
+                        foremost = turn;
+                        rivals.needed_first = *cost;
+                    }
+                }
+                Some(_) if presence.is_bulk == is_bulk => rivals.behind += 1,
+                _ => {}
             }
         }
         rivals
@@ -280,7 +286,7 @@ impl Board {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::message::Lot, *};
+    use super::*;
 
     const NOW: Time = Time::from_micros(1_800_000_000_000_000);
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     Next, Sent, Session, beat,
-    bidder::{Bidder, Line},
+    bidder::{Bidder, Leftover, Line},
     board::LEASE,
     message::{Bid, Entry, Presence, Request, Summary},
     waiting::Awaited,
@@ -42,8 +42,8 @@ const ENTRIES_PER_SUMMARY: (usize, usize) = (32, 4_096);
 struct Wish {
     plan: Option<Plan>,
     bid: Option<Bid>,
-    /// The keys of the parts that the other calls lack.
-    lacks: Vec<Id>,
+    /// What the other calls lack, as [`Presence`] has it.
+    lacks: Vec<(Id, i64)>,
     is_bulk: bool,
 }
 
@@ -118,12 +118,20 @@ impl Session {
         let others_in_flight = self
             .board
             .others_in_flight(self.id, self.clock.to_feed(now));
-        let (bid, barred) = bidder.finish(others_in_flight);
+        let (
+            bid,
+            Leftover {
+                costs,
+                barred,
+                could_rival_go,
+            },
+        ) = bidder.finish(others_in_flight);
 
         let blocked = plan.first_blocked();
         let mut lacks: Vec<_> = plan
             .lacks()
             .chain(barred.iter().map(|part| part.key()))
+            .map(|key| (key, costs.get(&key).copied().unwrap_or(1)))
             .collect();
         lacks.sort_unstable();
         lacks.dedup();
@@ -133,8 +141,10 @@ impl Session {
             others_in_flight > 0 || self.caution.is_some() || self.absent().workers > 0;
         let wait = match blocked.filter(|_| bid.is_none()) {
             None => None,
-            Some(_) if !barred.is_empty() => Some(Awaited::MakingWay),
-            Some(_) if may_end_soon && depends_on_others => Some(Awaited::Entry),
+            Some(_) if could_rival_go => Some(Awaited::MakingWay),
+            Some(_) if !barred.is_empty() || may_end_soon && depends_on_others => {
+                Some(Awaited::Entry)
+            }
             Some(_) => self.has_company().then_some(Awaited::Time),
         };
         self.waiting.on_plan(wait, now);
@@ -186,7 +196,12 @@ impl Session {
         let Some(stored) = self.board.workers.get(&self.id).map(|own| &own.presence) else {
             return !presence.lacks.is_empty();
         };
-        let lacks_more = presence.lacks.iter().any(|key| !stored.lacks.contains(key));
+        let lacks_more = presence.lacks.iter().any(|(key, cost)| {
+            !stored
+                .lacks
+                .iter()
+                .any(|told| told.0 == *key && told.1 >= *cost)
+        });
         let has_left_line = presence.lacks.is_empty() && !stored.lacks.is_empty();
         let is_due_sooner = presence.due.max(self.clock.to_feed(now)) + DUE_ERROR * 2 < stored.due;
         let promises = |presence: &Presence| (presence.keeps_share, presence.is_rationed);
@@ -235,7 +250,7 @@ impl Session {
             return now;
         }
         let feed_now = self.clock.to_feed(now);
-        let ahead = |key: &Id| {
+        let ahead = |(key, _): &(Id, i64)| {
             self.board
                 .rivals(self.id, *key, wish.is_bulk, 0, feed_now)
                 .ahead

@@ -355,6 +355,10 @@ impl Session {
             self.on_outage_over(host, since);
             self.count_others(host);
         }
+        let (_, others) = self
+            .board
+            .absent_and_present(self.id, self.board.cursor.stamp);
+        mailbox(host).link().on_fleet_seen(others as u32 + 1);
         mailbox(host).on_reset_stored(sent.reset_token);
         if let Some(won) = won {
             // A reset that the user has asked for meanwhile must be stored before any more calls go.

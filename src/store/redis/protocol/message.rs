@@ -35,8 +35,9 @@ pub struct Presence {
     pub in_flight: u32,
     /// What those calls were charged on each quota.
     pub charges: Vec<(Id, i64)>,
-    /// The keys of the parts that its waiting calls lack, and the soonest that one of them could go.
-    pub lacks: Vec<Id>,
+    /// The keys of the parts that its waiting calls lack, each with what the first such call needs of it.
+    pub lacks: Vec<(Id, i64)>,
+    /// The soonest that one of them could go.
     pub due: Time,
     pub is_bulk: bool,
     /// It will write again before this, unless it is idle by then or cut off.
@@ -112,7 +113,7 @@ pub struct Reply {
     pub from: u64,
     /// Each begins with its stamp.
     pub entries: Vec<Vec<u8>>,
-    /// How long ago the connection was made, if it replaced another. It may lead to a new primary.
+    /// How long ago the connection was made, if it leads to a new primary.
     pub reconnected: Option<Duration>,
 }
 

@@ -183,7 +183,12 @@ impl Session {
             .chain(unconfirmed)
             .filter(|presence| presence.keeps_share);
         let (promised, now) = (promises.map(|presence| presence.expected).max(), host.now);
-        let seat = caution::seat(&self.board, self.id, self.clock, promised, now);
+        let mut seat = caution::seat(&self.board, self.id, self.clock, promised, now);
+        if self.board.cursor.number == 0 {
+            // Workers that share other hosts may well begin on this one too.
+            seat.workers = mailbox(host).link().fleet_size();
+            seat.rank = (self.id % u64::from(seat.workers)) as u32;
+        }
         if !host.host.policy.rules.limits.is_empty() {
             host.state_mut().begin_ration(seat, now);
         }

@@ -15,8 +15,9 @@ use tower::{Layer, service_fn};
 use super::{
     millis,
     network::{Redis, Wire},
+    quota::{Count, Quota},
 };
-use crate::{Policy, RateLimitLayer, gate::SIMULATED_WALL, lock, pace::Time};
+use crate::{Cost, Policy, RateLimitLayer, gate::SIMULATED_WALL, lock, pace::Time};
 
 const EPOCH: Time = Time::from_micros(1_800_000_000_000_000);
 
@@ -38,14 +39,10 @@ pub struct Setup {
     /// What each call takes from the quota, and what had been spent of its first window before.
     pub cost: u64,
     pub spent_before: u64,
-}
-
-/// The host's own limit: so many calls in each fixed window.
-#[derive(Clone, Copy, Debug)]
-pub enum Quota {
-    None,
-    Stated(u64, Duration),
-    Silent(u64, Duration),
+    /// Each route has a quota of its own, twice as large as that of the one before. A caller keeps to one route.
+    pub routes: usize,
+    /// The tokens that the first worker's calls state. Other calls state 1.
+    pub first_workers_tokens: u64,
 }
 
 impl Default for Setup {
@@ -62,6 +59,8 @@ impl Default for Setup {
             quota: Quota::None,
             cost: 1,
             spent_before: 0,
+            routes: 1,
+            first_workers_tokens: 1,
         }
     }
 }
@@ -75,8 +74,7 @@ pub struct Seen {
     pub lost: usize,
     pub most_in_flight: usize,
     in_flight: usize,
-    /// When the quota's window began, and what has been spent in it.
-    window: (Duration, u64),
+    counts: [Count; 3],
 }
 
 impl Seen {
@@ -101,33 +99,20 @@ impl Seen {
         ((0..workers).map(of).min().unwrap_or(0) * workers) as f64 / self.calls.len() as f64
     }
 
-    fn on_call(&mut self, worker: usize, quota: Quota, cost: u64, now: Duration) -> Response<()> {
+    fn on_call(
+        &mut self,
+        worker: usize,
+        route: usize,
+        quota: Quota,
+        cost: u64,
+        now: Duration,
+    ) -> Response<()> {
         self.calls.push((now, worker));
         self.in_flight += 1;
         self.most_in_flight = self.most_in_flight.max(self.in_flight);
-        let (Quota::Stated(limit, window) | Quota::Silent(limit, window)) = quota else {
-            return Response::new(());
-        };
-        if self.window.1 == 0 || now >= self.window.0 + window {
-            self.window = (now, 0);
-        }
-        self.window.1 += cost;
-        let reset = (self.window.0 + window - now).as_secs_f64().ceil();
-        let mut response = Response::builder();
-        if self.window.1 > limit {
-            self.refused += 1;
-            response = response
-                .status(429)
-                .header("retry-after", reset.to_string());
-        }
-        if let Quota::Stated(..) = quota {
-            let remaining = limit.saturating_sub(self.window.1);
-            response = response.header(
-                "ratelimit",
-                format!("limit={limit}, remaining={remaining}, reset={reset}"),
-            );
-        }
-        response.body(()).unwrap()
+        let response = self.counts[route].answer(quota, 1 << route, cost, now);
+        self.refused += usize::from(!response.status().is_success());
+        response
     }
 }
 
@@ -167,7 +152,7 @@ impl Fleet {
                     seen: Arc::default(),
                     start: Instant::now(),
                 };
-                lock(&fleet.seen).window.1 = fleet.setup.spent_before;
+                lock(&fleet.seen).counts[0] = Count::with_spent(fleet.setup.spent_before);
                 (0..fleet.setup.workers).for_each(|_| fleet.add_worker());
                 story(&mut fleet).await;
                 std::mem::take(&mut *lock(&fleet.seen))
@@ -186,8 +171,8 @@ impl Fleet {
             .policy(self.setup.policy.clone())
             .store(wire.clone())
             .build();
-        let callers = (0..self.setup.callers)
-            .map(|caller| tokio::spawn(self.caller(layer.clone(), caller == 0)));
+        let callers =
+            (0..self.setup.callers).map(|caller| tokio::spawn(self.caller(layer.clone(), caller)));
         let callers = callers.collect();
         self.workers.push(Worker { wire, callers });
     }
@@ -203,7 +188,7 @@ impl Fleet {
             .for_each(JoinHandle::abort);
     }
 
-    fn caller(&self, layer: RateLimitLayer, is_first: bool) -> impl Future<Output = ()> + use<> {
+    fn caller(&self, layer: RateLimitLayer, caller: usize) -> impl Future<Output = ()> + use<> {
         let Setup {
             answer,
             quota,
@@ -212,6 +197,19 @@ impl Fleet {
             calm,
             ..
         } = self.setup;
+        let route = caller % self.setup.routes;
+        let tokens = if self.workers.is_empty() {
+            self.setup.first_workers_tokens
+        } else {
+            1
+        };
+        let request = move || {
+            let request = Request::get(format!("http://a.test/{}", ["a", "b", "c"][route]));
+            request
+                .extension(Cost::new("tokens", tokens))
+                .body(())
+                .unwrap()
+        };
         let (worker, start, seen) = (self.workers.len(), self.start, self.seen.clone());
         let host = service_fn(move |_: Request<()>| {
             let seen = seen.clone();
@@ -219,7 +217,7 @@ impl Fleet {
             tokio::spawn(async move {
                 let (there, back) = (answer.mul_f64(fastrand::f64() / 2.0), answer / 2);
                 sleep(there).await;
-                let response = lock(&seen).on_call(worker, quota, cost, start.elapsed());
+                let response = lock(&seen).on_call(worker, route, quota, cost, start.elapsed());
                 sleep(back).await;
                 let mut seen = lock(&seen);
                 seen.in_flight = seen.in_flight.saturating_sub(1);
@@ -230,13 +228,11 @@ impl Fleet {
         // Workers do not all become busy at the same moment.
         let busy_from = start + calm.0.mul_f64(1.0 + (worker % 4) as f64 / 50.0);
         async move {
-            if !is_first {
+            if caller > 0 {
                 sleep_until(busy_from).await;
             }
             loop {
-                let response = client
-                    .send(Request::get("http://a.test/").body(()).unwrap())
-                    .await;
+                let response = client.send(request()).await;
                 if !response.is_ok_and(|response| response.status().is_success()) {
                     lock(&seen).lost += 1;
                     sleep(answer).await;

@@ -5,10 +5,12 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{
-    fleet::{Fleet, Quota, Seen, Setup},
-    millis, secs, seeds,
+    fleet::{Fleet, Seen, Setup},
+    millis,
+    quota::Quota,
+    secs, seeds,
 };
-use crate::{Policy, lock};
+use crate::{Limit, Policy, lock};
 
 /// Returns what the host saw, and the commands a second that Redis ran.
 fn run(seed: u64, setup: &Setup, time: Duration) -> (Seen, f64) {
@@ -182,4 +184,53 @@ fn a_held_fleet_does_not_ask_redis_until_the_hold_ends() {
         }
     });
     assert!(seen.refused > 0 && commands[0] == commands[1]);
+}
+
+#[test]
+fn routes_keep_to_their_own_quotas() {
+    let setup = |workers, callers| Setup {
+        workers,
+        callers,
+        routes: 3,
+        answer: millis(50),
+        quota: Quota::Stated(20, secs(3)),
+        ..Setup::default()
+    };
+    for seed in seeds(4..5) {
+        let [(alone, _), (fleet, _)] =
+            [setup(1, 24), setup(4, 6)].map(|setup| run(seed, &setup, secs(20)));
+        assert!(fleet.refused == 0 && fleet.calls.len() * 100 >= alone.calls.len() * 95);
+    }
+}
+
+#[test]
+fn a_dear_call_gets_its_turn_among_other_workers_cheap_ones() {
+    let setup = Setup {
+        workers: 4,
+        policy: Policy::new().written(Limit::new(100, secs(2)).unit("tokens")),
+        first_workers_tokens: 40,
+        ..Setup::default()
+    };
+    for (seed, setup) in variants(setup) {
+        let (seen, _) = run(seed, &setup, secs(20));
+        let dear = seen.calls.iter().filter(|(_, worker)| *worker == 0).count();
+        assert!(dear >= 15);
+    }
+}
+
+#[test]
+fn quotas_that_come_back_bit_by_bit_are_spent_as_by_one_worker() {
+    for (seed, quota) in seeds(0..1)
+        .flat_map(|seed| [Quota::Sliding, Quota::Bucket].map(|kind| (seed, kind(50, secs(5)))))
+    {
+        let setup = |workers, callers| Setup {
+            workers,
+            callers,
+            quota,
+            ..Setup::default()
+        };
+        let [(alone, _), (fleet, _)] =
+            [setup(1, 16), setup(8, 2)].map(|setup| run(seed, &setup, secs(40)));
+        assert!(fleet.refused == 0 && fleet.calls.len() * 100 >= alone.calls.len() * 95);
+    }
 }

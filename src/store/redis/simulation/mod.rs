@@ -8,6 +8,7 @@ mod fleet;
 mod healthy;
 mod model;
 mod network;
+mod quota;
 mod script;
 
 use std::{ops::Range, time::Duration};

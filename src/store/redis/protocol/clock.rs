@@ -6,17 +6,31 @@ use crate::pace::Time;
 
 /// Each longer round trip moves the shortest one a sixty-fourth of the way toward it, so that a slower network is noticed.
 const FADE: u32 = 64;
+/// A skew that grows by more than this is another clock's, and not a better reading of the same.
+const JUMP: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FeedClock {
     /// How far it is ahead of ours at least, in microseconds. `None` before the first reply.
     skew: Option<i64>,
+    /// What that was before the last reply, if that came from a primary whose clock is further ahead.
+    before_jump: Option<i64>,
     shortest_trip: Duration,
 }
 
 impl FeedClock {
     pub fn skew(self) -> i64 {
         self.skew.unwrap_or(0)
+    }
+
+    /// The clock that stamped an entry. The old primary's stamps would look so old by the new one's that their spending
+    /// had expired.
+    pub fn of_stamp(self, stamp: Time, now: Time) -> FeedClock {
+        let old = self.before_jump.filter(|old| stamp <= now.shifted(*old));
+        FeedClock {
+            skew: old.or(self.skew),
+            ..self
+        }
     }
 
     pub fn to_feed(self, local: Time) -> Time {
@@ -47,6 +61,9 @@ impl FeedClock {
                 self.shortest_trip + (trip - self.shortest_trip).min(self.shortest_trip) / FADE
             }
         };
+        self.before_jump = self
+            .skew
+            .filter(|known| Time::from_micros(least) - Time::from_micros(*known) > JUMP);
         // A skew that this reply rules out was another primary's, or has drifted.
         let known = self.skew.filter(|known| *known <= most);
         self.skew = Some(known.map_or(least, |known| known.max(least)));

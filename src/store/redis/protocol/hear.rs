@@ -50,6 +50,8 @@ impl Session {
             mailbox(host).forget_host_hold();
         }
 
+        // By a new primary's clock, the workers that we knew may all seem to be long gone.
+        let new_primary = reply.reconnected.map(|age| (now - age, self.has_company()));
         let mut reading = self.start(host, reply);
         for (position, stored) in reply.entries.iter().enumerate() {
             // Our own entry comes last, and need not be decoded unless its times have to be moved.
@@ -61,15 +63,17 @@ impl Session {
             self.hear(
                 host,
                 stamp,
-                own.or_else(|| self.decode(stamp, bytes)),
+                own.or_else(|| self.decode(stamp, bytes, now)),
                 &mut reading,
             );
         }
         self.hear_hold(host, reply);
         self.base = reply.base;
         self.owes.read = false;
-        if let Some(age) = reply.reconnected {
-            self.on_new_connection(host, now - age);
+        if let Some((made, _)) =
+            new_primary.filter(|(_, had_company)| *had_company || self.has_company())
+        {
+            self.on_new_connection(host, made);
         }
         self.on_view(host);
         if reply.denial.is_none() {
@@ -84,7 +88,7 @@ impl Session {
             return;
         }
         let (stamp, bytes) = split_stamp(&push.entry).unwrap_or((self.board.cursor.stamp, &[]));
-        let entry = self.decode(stamp, bytes);
+        let entry = self.decode(stamp, bytes, host.now);
         let follows_reset = entry
             .as_ref()
             .is_some_and(|entry| Some(entry.reset) > self.reset);
@@ -96,8 +100,8 @@ impl Session {
         self.on_view(host);
     }
 
-    fn decode(&self, stamp: Time, bytes: &[u8]) -> Option<Entry> {
-        format2::decode_entry(bytes, stamp, self.clock.skew())
+    fn decode(&self, stamp: Time, bytes: &[u8], now: Time) -> Option<Entry> {
+        format2::decode_entry(bytes, stamp, self.clock.of_stamp(stamp, now).skew())
     }
 
     /// A subscription can die without a word. That shows when a reply brings an entry that should have been pushed.
@@ -186,7 +190,7 @@ impl Session {
     fn on_new_connection(&mut self, host: &mut Locked<'_>, made: Time) {
         let (rules, now) = (&host.host.policy.rules, host.now);
         let caution = Caution::after_outage(None, made + beat(rules));
-        let is_needed = caution.until() > now && !rules.limits.is_empty() && self.has_company();
+        let is_needed = caution.until() > now && !rules.limits.is_empty();
         if is_needed && self.caution.is_none() && !self.is_alone() {
             self.begin_ration(host);
             self.caution = Some(caution);
@@ -237,7 +241,10 @@ impl Session {
         }
 
         let (at, rules) = (
-            self.clock.to_local(stamp).min(host.now),
+            self.clock
+                .of_stamp(stamp, host.now)
+                .to_local(stamp)
+                .min(host.now),
             &host.host.policy.rules,
         );
         host.state_mut()

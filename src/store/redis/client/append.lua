@@ -157,7 +157,8 @@ if entry ~= '' then
     listened = now + listens_for
     write('HSET', key, 'listened', listened)
   end
-  if is_appended and listened > now then
+  -- A key that was lost may have had listeners, who find that out by its first entry.
+  if is_appended and (listened > now or head == 0) then
     is_published = try('PUBLISH', key .. '@' .. database, digits(head + 1) .. last_stamp .. stamp .. entry) ~= nil
   end
   -- The entries since the summary before this one stay, for workers that are a little behind.

@@ -84,10 +84,11 @@ impl Session {
 
     /// It must not be called while a request is on its way.
     pub fn on_push(&mut self, host: &mut Locked<'_>, push: &Push) {
-        if push.follows.number < self.board.cursor.number || self.is_alone() {
+        let (stamp, bytes) = split_stamp(&push.entry).unwrap_or((self.board.cursor.stamp, &[]));
+        let begins_other_feed = push.follows.number == 0 && stamp != self.board.origin;
+        if push.follows.number < self.board.cursor.number && !begins_other_feed || self.is_alone() {
             return;
         }
-        let (stamp, bytes) = split_stamp(&push.entry).unwrap_or((self.board.cursor.stamp, &[]));
         let entry = self.decode(stamp, bytes, host.now);
         let follows_reset = entry
             .as_ref()

@@ -150,6 +150,8 @@ impl Session {
 
     /// Pushes have stopped, or could not be had.
     pub fn on_deaf(&mut self, now: Time) {
+        // Redis may have been restarted.
+        self.owes.read |= self.waiting.is_pushed_to(now) && self.waiting.wants_pushes(now);
         self.waiting.on_deaf(now);
     }
 

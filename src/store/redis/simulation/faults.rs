@@ -135,10 +135,25 @@ impl Story {
                 millis(rng.u64(100..longest)),
             )
         });
+        let mut troubles: Vec<_> = troubles.collect();
+        // A worker that starts before the others have found Redis emptied was not at work with them, and is not bound.
+        for later in 1..troubles.len() {
+            let was_lost = |(_, trouble, _): &(_, Trouble, _)| {
+                matches!(
+                    trouble,
+                    Trouble::Flushed | Trouble::RestartedEmpty | Trouble::Failover { .. }
+                )
+            };
+            if matches!(troubles[later].1, Trouble::WorkerRestarted)
+                && troubles[..later].iter().any(was_lost)
+            {
+                troubles[later].0 = troubles[later].0.max(secs(21));
+            }
+        }
         Story {
             limit,
             span: secs(span),
-            troubles: troubles.collect(),
+            troubles,
             setup,
         }
     }
@@ -262,4 +277,21 @@ fn a_call_long_after_an_outage_tries_redis_first() {
         sleep(secs(100_000)).await;
     });
     assert!(seen.lost == 1 && !seen.calls.is_empty());
+}
+
+/// The others wait for most of a minute, and look in only every 20 s.
+#[test]
+fn workers_that_wait_are_told_when_a_new_one_finds_redis_emptied() {
+    let setup = Setup {
+        callers: 4,
+        policy: Policy::new().limit(30, secs(60)),
+        ..Setup::default()
+    };
+    let seen = Fleet::run(0, setup, async |fleet| {
+        sleep(secs(15)).await;
+        Trouble::Flushed.befall(fleet, secs(1)).await;
+        fleet.add_worker();
+        sleep(secs(30)).await;
+    });
+    assert_eq!(seen.calls.len(), 31, "only its scout went");
 }

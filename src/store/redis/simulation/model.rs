@@ -83,7 +83,7 @@ impl Key {
             self.base = from;
             self.summary.clone_from(&request.summary);
         }
-        let push = push.filter(|_| self.listened > now);
+        let push = push.filter(|push| self.listened > now || push.follows.number == 0);
         let reply = Reply {
             now,
             hold: Some(self.hold.shifted(self.offset))

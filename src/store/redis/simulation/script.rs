@@ -99,6 +99,10 @@ async fn a_push_is_the_entry_and_the_place_that_it_follows() {
         .exchange(&keys(), &write(Cursor::default()))
         .await
         .unwrap();
+    assert!(
+        matches!(signals.recv().await, Some(Signal::Push(_))),
+        "a first entry is always pushed"
+    );
     let request = Request {
         listens_for: secs(60),
         ..write(cursor_after(&first).unwrap())

@@ -257,16 +257,18 @@ impl State {
     }
 
     /// The spending in a whole state that another worker wrote. `unseen` gives what the fleet has spent of a part
-    /// since that worker looked.
+    /// since that worker looked. `travelling` is news of ours that is on its way, which that worker cannot have had.
     pub fn take_in_spending(
         &mut self,
         whole: &Snapshot,
+        travelling: Option<&News>,
         intake: Intake,
         unseen: impl Fn(Id) -> i64,
         now: Time,
     ) {
+        let travelling = travelling.map_or(&[][..], |news| &news.accounts);
         self.written
-            .take_in(&whole.facts.accounts, intake, unseen, now);
+            .take_in(&whole.facts.accounts, travelling, intake, unseen, now);
     }
 
     /// The rest of such a state, as far as it is newer than ours. `missed` gives what the fleet had spent of a part

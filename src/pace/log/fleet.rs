@@ -104,17 +104,23 @@ impl Log {
         }
     }
 
-    /// Becomes `theirs` with our untold changes added.
-    pub fn replace(&mut self, mut theirs: Log, span: Span) {
+    fn add_untold_to(&self, theirs: &mut Log, span: Span) {
         if let Some(journal) = &self.journal {
             theirs.hear(&journal.changes, span);
         }
+    }
+
+    /// Becomes `theirs` with our untold changes added.
+    pub fn replace(&mut self, mut theirs: Log, span: Span) {
+        self.add_untold_to(&mut theirs, span);
         theirs.journal = self.journal.take();
         *self = theirs;
     }
 
-    /// Makes as much count at each moment as does in this log or in `theirs`, whichever has more.
-    pub fn raise_to(&mut self, theirs: &Log, span: Span) {
+    /// Makes as much count at each moment as does in this log or in `theirs` with our untold changes added, whichever has
+    /// more.
+    pub fn raise_to(&mut self, mut theirs: Log, span: Span) {
+        self.add_untold_to(&mut theirs, span);
         self.departed.raise_to(&theirs.departed, span.unanswered());
         self.counted.raise_to(&theirs.counted, span.window);
     }
@@ -250,7 +256,7 @@ mod tests {
             log_of(&[(10.0, 3), (20.0, 2)]),
         );
         for _ in 0..2 {
-            ours.raise_to(&theirs, SPAN);
+            ours.raise_to(theirs.clone(), SPAN);
             assert_eq!(used(&ours), [10, 5, 2, 0]);
         }
     }

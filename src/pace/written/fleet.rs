@@ -190,6 +190,7 @@ impl Written {
     pub fn take_in(
         &mut self,
         accounts: &[snapshot::Account],
+        travelling: &[snapshot::Account],
         intake: Intake,
         unseen: impl Fn(Id) -> i64,
         now: Time,
@@ -198,10 +199,14 @@ impl Written {
             let (span, mut theirs) = (span(account.per), Log::restored(&account.log));
             let unseen = unseen(Part::Account(account.id, account.per).key());
             theirs.enter(snapshot::count(unseen), now, span);
+            let key = |account: &snapshot::Account| (account.id, account.per);
+            if let Ok(index) = travelling.binary_search_by_key(&key(account), key) {
+                theirs.hear(&travelling[index].log, span);
+            }
             if let Some(log) = self.open_for_others((account.id, account.per), now) {
                 match intake {
                     Intake::Replace => log.replace(theirs, span),
-                    Intake::Merge => log.raise_to(&theirs, span),
+                    Intake::Merge => log.raise_to(theirs, span),
                 }
             }
         }

@@ -34,7 +34,7 @@ fn worker() -> State {
 }
 
 fn take_in(state: &mut State, snapshot: &Snapshot, now: Time) {
-    state.take_in_spending(snapshot, Intake::Merge, |_| 0, now);
+    state.take_in_spending(snapshot, None, Intake::Merge, |_| 0, now);
     state.take_in(snapshot, |_| 0, &rules(), now);
 }
 

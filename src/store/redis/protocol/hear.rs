@@ -12,7 +12,7 @@ use super::{
 use crate::{
     gate::{Locked, Sharing},
     headers::Id,
-    pace::{Intake, Part, Take, Time, unseen},
+    pace::{Intake, News, Part, Take, Time, unseen},
     store::redis::{format1, format2, mailbox::mailbox},
 };
 
@@ -141,7 +141,7 @@ impl Session {
             && let Some(snapshot) = format1::decode(bytes)
         {
             let (snapshot, state) = (format2::on_our_clock(snapshot, skew), host.state_mut());
-            state.take_in_spending(&snapshot, Intake::Merge, |_| 0, now);
+            state.take_in_spending(&snapshot, None, Intake::Merge, |_| 0, now);
             state.take_in(&snapshot, |_| 0, rules, now);
         }
         if let Some(Summary {
@@ -160,8 +160,13 @@ impl Session {
                     unseen(self.board.total(key), old.total(key))
                 }
             };
-            host.state_mut()
-                .take_in_spending(snapshot, intake, |_| 0, now);
+            host.state_mut().take_in_spending(
+                snapshot,
+                self.travelling().filter(|_| is_lost),
+                intake,
+                |_| 0,
+                now,
+            );
             if *reset >= reply.reset {
                 host.state_mut().take_in(snapshot, missed, rules, now);
             }
@@ -294,11 +299,18 @@ impl Session {
         }) = entry.recalled.as_deref()
         {
             let unseen = |key: Id| unseen(self.board.total(key), board.total(key));
-            state.take_in_spending(snapshot, Intake::Merge, unseen, at);
+            state.take_in_spending(snapshot, self.travelling(), Intake::Merge, unseen, at);
             if is_current {
                 state.take_in(snapshot, |_| 0, rules, at);
             }
         }
+    }
+
+    /// Our news that has been sent and has yet to come back in the feed.
+    fn travelling(&self) -> Option<&News> {
+        let entry = self.unconfirmed.as_ref();
+        let entry = entry.filter(|entry| !self.board.has_seen(self.id, entry.round))?;
+        entry.news.as_deref()
     }
 
     fn hear_own_news(&self, host: &mut Locked<'_>, entry: &Entry, must_enter: bool, at: Time) {

@@ -1,6 +1,6 @@
 //! Whatever befalls Redis, no call is lost, written limits are exceeded by a tenth at most, and the fleet recovers.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
@@ -187,8 +187,12 @@ fn so_does_a_fault_just_as_a_quiet_fleet_becomes_busy() {
 }
 
 fn check(story_of: fn(u64) -> Story) {
+    check_seeds(story_of, seeds(0..8));
+}
+
+fn check_seeds(story_of: fn(u64) -> Story, seeds: Range<u64>) {
     let (mut worst, mut slowest, mut failures) = (0.0f64, f64::MAX, Vec::new());
-    for seed in seeds(0..8) {
+    for seed in seeds {
         let story = story_of(seed);
         let (mut recovered, measured) = (Duration::ZERO, (story.span * 4).max(secs(20)));
         let seen = Fleet::run(seed, story.setup.clone(), async |fleet| {
@@ -229,6 +233,12 @@ fn check(story_of: fn(u64) -> Story) {
         "at most {worst:.3} of the limit in any span; at least {slowest:.3} of it spent afterwards"
     );
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+/// One worker's burst goes unseen by the other, and then both spend alone before Redis comes back empty.
+#[test]
+fn spending_that_each_worker_alone_knows_of_is_added_up_after_a_loss() {
+    check_seeds(Story::of_a_rush, 3_201..3_202);
 }
 
 #[test]

@@ -75,7 +75,9 @@ pub fn work_if_asked() {
         );
         let calls = calls.parse().unwrap();
         let job = Job::run(calls, calls, async || {
-            let succeeded = succeeds(client.send(get(url))).await;
+            let sent = client.send(get(url)).await;
+            let succeeded =
+                succeeds(async { sent.inspect_err(|error| eprintln!("lost: {error:?}")) }).await;
             first.get_or_init(|| start.elapsed());
             succeeded
         });

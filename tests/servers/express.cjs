@@ -17,4 +17,6 @@ for (const [path, standardHeaders] of Object.entries(styles)) {
   });
   app.get(`/${path}`, limiter, (_, /** @type {import("express").Response} */ response) => response.send("ok"));
 }
-app.listen(Number(process.argv[2]), "127.0.0.1");
+const server = app.listen(Number(process.argv[2]), "127.0.0.1");
+// Node closes an idle connection after 6 s, which is just when a worker that has waited three windows reuses it.
+server.keepAliveTimeout = 120_000;

@@ -94,8 +94,8 @@ impl<'a> Bidder<'a> {
             return false;
         };
         // A dear call is due only once there is room for it, which there never would be if cheap ones went on taking it.
-        // All workers agree on a written limit, so there its place in line counts from the start.
-        let due = if matches!(need.part, Part::Account(..)) {
+        // And a quota may refill before a worker expects it to. So for these a worker is in line from the start.
+        let due = if matches!(need.part, Part::Account(..) | Part::Quota(_)) {
             Time::NEVER
         } else {
             line.due

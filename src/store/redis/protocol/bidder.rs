@@ -33,8 +33,8 @@ pub struct Bidder<'a> {
     draft: Option<Box<State>>,
     /// What the call that was last found to have its turn needs.
     needs: Option<Needs>,
-    /// The rivals for each part among normal and among bulk calls. `None` if no other worker waits.
-    rivals: Option<BTreeMap<(Id, bool), Rivals>>,
+    /// The rivals for each part among normal or bulk calls, from some turn on. `None` if no other worker waits.
+    rivals: Option<BTreeMap<(Id, bool, u64), Rivals>>,
     /// In the order of their keys.
     lots: Vec<(Id, Lot)>,
     spare_places: u32,
@@ -100,11 +100,10 @@ impl<'a> Bidder<'a> {
         } else {
             line.due
         };
-        let count = || {
-            line.board
-                .rivals(line.worker, key, is_bulk, line.passed, due)
-        };
-        let rivals = *known.entry((key, is_bulk)).or_insert_with(count);
+        // Passing those in line lets one call go, so that no worker takes a whole refill that way.
+        let passed = if taken == 0 { line.passed } else { 0 };
+        let count = || line.board.rivals(line.worker, key, is_bulk, passed, due);
+        let rivals = *known.entry((key, is_bulk, passed)).or_insert_with(count);
         let left = taken
             .saturating_mul(rivals.ahead + rivals.behind)
             .saturating_add(rivals.needed);

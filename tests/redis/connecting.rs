@@ -1,6 +1,6 @@
 //! The ways to a Redis: passwords, ACLs, TLS, replicas, Sentinel, and a cluster whose slots move.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use tower::Layer;
 use tower_pace::{Policy, RateLimitLayer, RedisStore};
@@ -125,12 +125,10 @@ pub async fn the_documented_acl_is_enough_with_a_database() {
     assert_eq!(first + second, 100);
     assert!(redis.ask::<String>("INFO keyspace").contains("db3:keys=1"));
     // The `redis` crate names itself to the server, and goes on if it may not.
-    let denied = format!("{:?}", redis.ask::<redis::Value>("ACL LOG"));
-    assert_eq!(
-        denied.matches("object").count(),
-        denied.matches("client|setinfo").count(),
-        "{denied}"
-    );
+    for denial in redis.ask::<Vec<HashMap<String, redis::Value>>>("ACL LOG") {
+        let command: String = redis::from_redis_value_ref(&denial["object"]).unwrap();
+        assert_eq!(command, "client|setinfo");
+    }
 }
 
 pub async fn the_documented_acl_is_enough_while_a_slot_moves() {

@@ -130,15 +130,17 @@ impl Redis {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
+    /// Sentinel closes every connection to a server that it promotes, so a command is sent once more after that.
     pub fn ask<T: FromRedisValue>(&self, command: &str) -> T {
-        let mut connection = redis::Client::open(self.url())
-            .unwrap()
-            .get_connection()
-            .unwrap();
-        redis::Cmd::new()
-            .arg(command.split(' ').collect::<Vec<_>>())
-            .query(&mut connection)
-            .unwrap()
+        let send = || {
+            let mut connection = redis::Client::open(self.url())?.get_connection()?;
+            let words: Vec<_> = command.split(' ').collect();
+            redis::Cmd::new().arg(words).query(&mut connection)
+        };
+        match send() {
+            Err(error) if error.is_connection_dropped() => send().unwrap(),
+            result => result.unwrap(),
+        }
     }
 
     /// How many commands workers have sent it, apart from those for connecting.

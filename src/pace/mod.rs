@@ -45,7 +45,7 @@ use self::{
 };
 pub(crate) use self::{
     call::{Answer, AnswerKind, Call, Costs, Form, History, MAX_AMOUNT, Ticket},
-    fleet::{Intake, Need, Needs, News, Part, QuotaNews, Stated, Take},
+    fleet::{Intake, Need, Needs, News, Part, QuotaNews, Stated, Take, calls_in},
     quota::{Standing, unseen},
     refusal::{Excuse, Refusal},
     route::{Owner, Route},

@@ -6,7 +6,7 @@ use tower::Layer;
 use tower_pace::{Policy, RateLimitLayer, RedisStore};
 
 use crate::{
-    peers::{Arrivals, calls_allowed, is_held, peer_of, refusing_once},
+    peers::{Arrivals, Peer, calls_allowed, is_held, peer_of, refusing_once},
     server::Redis,
     support::{self, get},
 };
@@ -106,23 +106,30 @@ fn with_documented_user(redis: &Redis) -> String {
     redis.url().replace("//", "//pacer:password@")
 }
 
+/// That is enough calls for summaries, and a cap makes the workers wait for each other. Returns the workers, and how many
+/// calls went.
+async fn two_workers_want_120_calls(login: &str, url: &str) -> ([Peer; 2], usize) {
+    let worker = |()| {
+        peer_of(
+            RedisStore::lazy(login).unwrap(),
+            strict().max_concurrency(1),
+        )
+    };
+    let peers = [(); 2].map(worker);
+    let (first, second) = tokio::join!(
+        calls_allowed(&peers[0], url, 60),
+        calls_allowed(&peers[1], url, 60)
+    );
+    (peers, first + second)
+}
+
 pub async fn the_documented_acl_is_enough_with_a_database() {
     let (redis, (url, _)) = (Redis::start(&[]), Arrivals::serve().await);
     let login = with_documented_user(&redis) + "/3";
-    let peers = [(); 2].map(|()| {
-        peer_of(
-            RedisStore::lazy(&login).unwrap(),
-            strict().max_concurrency(1),
-        )
-    });
-    // That is enough calls for summaries, and the cap makes the workers wait for each other.
-    let (first, second) = tokio::join!(
-        calls_allowed(&peers[0], &url, 60),
-        calls_allowed(&peers[1], &url, 60)
-    );
+    let (peers, allowed) = two_workers_want_120_calls(&login, &url).await;
     peers[0].pacer().reset(&url);
     peers[0].pacer().flush().await.unwrap();
-    assert_eq!(first + second, 100);
+    assert_eq!(allowed, 100);
     assert!(redis.ask::<String>("INFO keyspace").contains("db3:keys=1"));
     // The `redis` crate names itself to the server, and goes on if it may not.
     for denial in redis.ask::<Vec<HashMap<String, redis::Value>>>("ACL LOG") {
@@ -160,17 +167,8 @@ pub async fn the_acl_of_release_0_1_still_shares_a_limit() {
     let (redis, (url, _)) = (Redis::start(&[]), Arrivals::serve().await);
     redis.ask::<()>("ACL SETUSER old on >password ~tower-pace:* +eval +evalsha +time +hmget +hset +hdel +pttl +pexpire +ping");
     let login = redis.url().replace("//", "//old:password@");
-    let peers = [(); 2].map(|()| {
-        peer_of(
-            RedisStore::lazy(&login).unwrap(),
-            strict().max_concurrency(1),
-        )
-    });
-    let (first, second) = tokio::join!(
-        calls_allowed(&peers[0], &url, 60),
-        calls_allowed(&peers[1], &url, 60)
-    );
-    assert_eq!(first + second, 100);
+    let (_, allowed) = two_workers_want_120_calls(&login, &url).await;
+    assert_eq!(allowed, 100);
 }
 
 pub async fn a_denied_command_is_named_as_the_cause() {

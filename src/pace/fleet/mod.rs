@@ -62,7 +62,8 @@ impl Ticket {
     }
 }
 
-fn calls_in(takes: &[Take]) -> u32 {
+/// How many calls these takes are of. Each call takes one of the host.
+pub(crate) fn calls_in(takes: &[Take]) -> u32 {
     let host = takes.iter().find(|take| take.part == Part::Host);
     host.map_or(0, |take| take.calls)
 }

@@ -16,7 +16,7 @@ use crate::{
     store::redis::{format2, mailbox::mailbox},
 };
 
-/// News that nobody waits for waits this long for a bid to share its round trip with.
+/// Unless others need it at once, news is kept back for this long, so that it can go with the next bid.
 const LINGER: Duration = Duration::from_millis(2);
 /// A call is failed only on a view that is this fresh.
 const FRESH: Duration = Duration::from_millis(100);
@@ -333,7 +333,7 @@ impl Session {
         }
     }
 
-    /// Each worker takes it on by chance, so that about one of them does the work.
+    /// Once a summary is due, each worker writes it by chance, so that about one of them does the work.
     fn is_summary_due(&self) -> bool {
         let workers = self.board.workers.len().max(1);
         let (least, most) = ENTRIES_PER_SUMMARY;

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     gate::{Locked, Sharing},
     headers::Id,
-    pace::{Intake, News, Part, Take, Time, unseen},
+    pace::{Intake, News, Take, Time, calls_in, unseen},
     store::redis::{format1, format2, mailbox::mailbox},
 };
 
@@ -237,6 +237,7 @@ impl Session {
         else {
             return;
         };
+        // A board drops workers that are long gone, so their entries are known only by being older than it.
         let was_heard = |lost: &Board| {
             lost.has_seen(entry.worker, entry.round)
                 || stamp + ABSENCE < lost.cursor.stamp && lost.origin == self.board.origin
@@ -267,8 +268,7 @@ impl Session {
         };
         self.waiting.on_win();
         let takes: Vec<Take> = bid.lots.iter().map(|lot| lot.take).collect();
-        let of_host = takes.iter().find(|take| take.part == Part::Host);
-        let calls = of_host.map_or(0, |take| take.calls);
+        let calls = calls_in(&takes);
         if entry.worker == self.id {
             host.state_mut().on_own_bid(&takes, at);
             reading.won = Some(calls);

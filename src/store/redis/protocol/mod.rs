@@ -75,7 +75,7 @@ struct Sent {
     at: Time,
     /// What to carry out if its bid wins.
     plan: Option<Plan>,
-    /// How many of the flushes that wait it satisfies.
+    /// How many of the callers that wait for a flush are done once it is stored.
     flushes: usize,
     reset_token: Option<u64>,
     listens_until: Option<Time>,
@@ -85,7 +85,7 @@ struct Sent {
 /// What must go to Redis at once, whatever else there is to do.
 #[derive(Clone, Copy, Debug, Default)]
 struct Owes {
-    /// A push showed that we have missed entries.
+    /// We may have missed entries: a push did not follow on from our cursor, or the pushes stopped.
     read: bool,
     /// Redis could not take our hold, because it did not know our clock.
     hold: bool,

@@ -49,6 +49,10 @@ fn report(seeds: Range<u64>) {
     );
     print_row("All", Totals::of(&all));
 
+    let by_spreading = all.iter().filter(|one| one.is_harmed_by_spreading());
+    let seeds: Vec<_> = by_spreading.map(|one| one.world.seed).collect();
+    println!("\nHarmed, and not so under Pacing::Burst: {seeds:?}");
+
     all.retain(|one| one.harm(Rivals::Apart) > 0.0 || one.paced.lost > 0);
     all.sort_by(|a, b| {
         b.paced

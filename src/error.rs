@@ -53,16 +53,20 @@ impl Error {
     /// How long after the failure a new call could go, if that is known.
     pub fn retry_in(&self) -> Option<Duration> {
         match self.failure {
-            Failure::Denied(Denial::Held { left }) => Some(left),
+            Failure::Denied(Denial::Held { left } | Denial::Spent { left }) => Some(left),
             Failure::Denied(Denial::GaveUp { next_scout }) => next_scout,
             Failure::WaitTooLong { needs } => needs,
             _ => None,
         }
     }
 
-    /// More than [`max_pause`](crate::Policy::max_pause) is left of a hold.
+    /// More than [`max_pause`](crate::Policy::max_pause) is left of a hold, or a quota is spent and its reset is over a day
+    /// away. [`retry_in`](Error::retry_in) says when to come back.
     pub fn is_held(&self) -> bool {
-        matches!(self.failure, Failure::Denied(Denial::Held { .. }))
+        matches!(
+            self.failure,
+            Failure::Denied(Denial::Held { .. } | Denial::Spent { .. })
+        )
     }
 
     /// The layer gave up on the host, which has long refused every call or [is failing](Error::is_failing).
@@ -94,7 +98,8 @@ impl Error {
         )
     }
 
-    /// The call costs more than a whole quota.
+    /// The call costs more than a whole [written limit](crate::Limit). A call that only looks too large for a quota that the
+    /// server states is sent once instead.
     pub fn is_cost_too_large(&self) -> bool {
         matches!(self.failure, Failure::Denied(Denial::NeverFits { .. }))
     }
@@ -124,6 +129,9 @@ impl fmt::Display for Error {
             Failure::Denied(Denial::Held { .. }) => {
                 write!(f, "{host} is rate limited for longer than max_pause")
             }
+            Failure::Denied(Denial::Spent { .. }) => {
+                write!(f, "a quota of {host} is spent, and resets in over a day")
+            }
             Failure::Denied(Denial::GaveUp { next_scout: None }) => {
                 write!(
                     f,
@@ -142,7 +150,7 @@ impl fmt::Display for Error {
             Failure::Denied(Denial::NeverFits { unit, cost, limit }) => {
                 write!(
                     f,
-                    "a call of {cost} {} can never fit the quota of {limit} on {host}; split it",
+                    "a call of {cost} {} can never fit the limit of {limit} on {host}; split it",
                     unit.as_str()
                 )
             }

@@ -288,8 +288,14 @@ mod with_reqwest {
     }
 
     #[tokio::test]
-    async fn a_write_that_a_signer_added_to_goes_again_and_one_whose_query_was_replaced_does_not() {
-        for (signed, status) in [("sig=1&a=1", 200), ("a=2", 429)] {
+    async fn a_write_whose_query_changed_goes_again_only_if_the_layer_was_told_why() {
+        let layer = RateLimitLayer::new;
+        for (layer, signed, status) in [
+            (layer(), "a=1&sig=1", 429),
+            (layer().with_signer_beneath(), "sig=1&a=1", 200),
+            (layer().with_signer_beneath(), "a=2", 429),
+            (layer().with_no_redirects_beneath(), "a=2", 200),
+        ] {
             let signer = ServiceExt::<reqwest::Request>::map_request(
                 plain(),
                 move |mut request: reqwest::Request| {
@@ -299,13 +305,84 @@ mod with_reqwest {
             );
             let url = echo_after_a_refusal().await + "/?a=1";
             let write = plain().post(url).body("intact").build().unwrap();
-            let response = RateLimitLayer::new()
-                .layer(signer)
-                .send(write)
-                .await
-                .unwrap();
+            let response = layer.layer(signer).send(write).await.unwrap();
             assert_eq!(response.status(), status);
         }
+    }
+
+    /// Answers each POST with a 303 to `location`, and anything else with a 429. Returns the count of POSTs too.
+    async fn taking_orders(location: String) -> (String, Arc<AtomicUsize>) {
+        let orders = Arc::new(AtomicUsize::new(0));
+        let count = orders.clone();
+        let url = support::serve(move |request| {
+            let is_order = request.method() == "POST";
+            count.fetch_add(is_order.into(), Ordering::SeqCst);
+            let response = Response::builder().status(if is_order { 303 } else { 429 });
+            ready(
+                response
+                    .header("location", &location)
+                    .body(Body::default())
+                    .unwrap(),
+            )
+        });
+        (url.await + "/orders", orders)
+    }
+
+    #[tokio::test]
+    async fn a_form_that_is_redirected_to_its_own_path_is_placed_once() {
+        for location in ["/orders", "/orders?created=1"] {
+            let (url, orders) = taking_orders(location.into()).await;
+            let form = plain()
+                .post(url)
+                .header("content-type", "application/x-www-form-urlencoded");
+            let client = RateLimitLayer::new().layer(plain());
+            let response = client
+                .send(form.body("item=1").build().unwrap())
+                .await
+                .unwrap();
+            assert_eq!(
+                (response.status().as_u16(), orders.load(Ordering::SeqCst)),
+                (429, 1)
+            );
+        }
+    }
+
+    #[tokio::test]
+    async fn with_redirects_off_a_write_that_leads_to_a_closed_port_is_placed_once() {
+        let not_listening = tokio::net::TcpSocket::new_v4().unwrap();
+        not_listening.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let (url, orders) =
+            taking_orders(format!("http://{}", not_listening.local_addr().unwrap())).await;
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none());
+        let layer =
+            retrying_errors(|error| error.downcast_ref().is_some_and(reqwest::Error::is_connect));
+        let client = layer
+            .with_no_redirects_beneath()
+            .layer(http.build().unwrap());
+        let response = client
+            .send(plain().post(url).build().unwrap())
+            .await
+            .unwrap();
+        assert_eq!(
+            (response.status().as_u16(), orders.load(Ordering::SeqCst)),
+            (303, 1)
+        );
+    }
+
+    #[tokio::test]
+    async fn a_read_that_was_kept_waiting_goes_once_more_if_its_connection_is_lost() {
+        let policy = Policy::new().min_gap(Duration::from_millis(500));
+        let client = RateLimitLayer::builder()
+            .policy(policy)
+            .build()
+            .layer(plain());
+        let (url, connections) = hanging_up().await;
+        let read = || client.send(plain().get(&url).build().unwrap());
+        let (at_once, kept_waiting) = tokio::join!(read(), read());
+        assert!(at_once.is_err() && kept_waiting.is_err());
+        assert_eq!(connections.load(Ordering::SeqCst), 3);
     }
 
     #[tokio::test]
@@ -406,6 +483,9 @@ async fn reqwest_middleware_shares_its_state_with_the_layer() {
     );
     assert_eq!((jobs.0.lost, jobs.1.lost, limit.refused()), (0, 0, 0));
 
+    layer
+        .set_default_policy(Policy::new().limit(10, WINDOW))
+        .unwrap();
     let too_large = middleware
         .get(&url)
         .with_extension(tower_pace::Cost::new("requests", 11))

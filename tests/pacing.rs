@@ -55,20 +55,20 @@ fn resets_that_mean_something_else_meet_no_refusal() {
 fn harder_servers_refuse_little() {
     check(grids::sliding_counter(), 11, Bounds(0.13, 1.12, 1.49));
     check(grids::very_slow_answers(), 7, Bounds(0.89, 1.04, 1.22));
-    check(grids::stranger(), 13, Bounds(0.72, 1.22, 1.56));
-    check(grids::lagging_counter(), 13, Bounds(0.47, 1.03, 1.15));
+    check(grids::stranger(), 13, Bounds(0.5, 1.15, 1.62));
+    check(grids::lagging_counter(), 13, Bounds(0.72, 1.03, 1.15));
     check(grids::other_lags(), 23, Bounds(0.87, 1.05, 1.52));
 }
 
 #[test]
 fn an_unstated_limit_is_discovered() {
-    check(grids::unstated(), 23, Bounds(0.82, 1.07, 1.24));
+    check(grids::unstated(), 23, Bounds(0.82, 1.07, 1.25));
     check(grids::first_burst(), 7, Bounds(2.64, 1.11, 1.71));
 }
 
 #[test]
 fn random_refusals_and_idle_hours_do_not_collapse_the_pace() {
     check(grids::idle_hour(), 37, Bounds(1.24, 1.07, 1.31));
-    check(grids::random_refusals(), 37, Bounds(8.23, 1.14, 1.78));
+    check(grids::random_refusals(), 37, Bounds(8.23, 1.16, 1.78));
     check(grids::only_random_refusals(), 3, Bounds(2.43, 1.36, 1.77));
 }

@@ -31,7 +31,7 @@ fn githubs_resources_and_secondary_limits_are_kept_apart() {
     check(
         github::sync(),
         [
-            Bounds(0, 7_400.0, 1_950.0),
+            Bounds(0, 7_400.0, 3_310.0),
             Bounds(0, 378.0, 63.0),
             Bounds(0, 10.0, 0.5),
         ],

@@ -29,7 +29,7 @@ pub fn pacing_every_hop(pace: RateLimitLayer) -> Result<Client, BoxError> {
         .build()?;
     let client = ServiceBuilder::new()
         .layer(FollowRedirectLayer::with_policy(policy))
-        .layer(pace)
+        .layer(pace.with_no_redirects_beneath())
         .layer(HttpClientLayer)
         .service(http);
     Ok(Client::new(client))

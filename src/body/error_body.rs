@@ -83,15 +83,11 @@ impl ErrorBodyLayer {
         if status.as_u16() >= 400 {
             return Some(Extent::Start(MAX_ERROR_BYTES));
         }
-        let text = |name| headers.get(name)?.to_str().ok();
-        let media_type = text(header::CONTENT_TYPE)?.split(';').next()?.trim();
-        let is_json = media_type
-            .rsplit(['/', '+'])
-            .next()?
-            .eq_ignore_ascii_case("json");
-        let length = text(header::CONTENT_LENGTH).and_then(|length| length.trim().parse().ok());
+        let length = headers.get(header::CONTENT_LENGTH);
+        let length = length.and_then(|length| length.to_str().ok()?.trim().parse().ok());
         let may_fit = (1..=self.max_json_bytes).contains(&length.unwrap_or(1));
-        (status.is_success() && is_json && may_fit).then_some(Extent::Whole(self.max_json_bytes))
+        (status.is_success() && crate::headers::is_json(headers) && may_fit)
+            .then_some(Extent::Whole(self.max_json_bytes))
     }
 }
 

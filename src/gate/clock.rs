@@ -8,7 +8,11 @@ use std::{
 
 use tokio::time::{Instant, Sleep, sleep_until};
 
+use super::suspend;
 use crate::pace::Time;
+
+/// How soon after the machine wakes a waiting call notices.
+const NOTICE_WAKING: Duration = Duration::from_secs(2);
 
 #[cfg(test)]
 thread_local! {
@@ -16,18 +20,21 @@ thread_local! {
     pub(crate) static SIMULATED_WALL: std::cell::Cell<Option<Time>> = const { std::cell::Cell::new(None) };
 }
 
-/// Unix time when the layer was made, carried on by Tokio's monotonic clock, which tests can pause.
+/// Unix time when the layer was made, carried on by Tokio's monotonic clock, which tests can pause. Time that the machine
+/// spends asleep counts too.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Clock {
     instant: Instant,
+    /// The time at `instant`, less what the machine had slept by then.
     time: Time,
 }
 
 impl Clock {
     pub fn start() -> Clock {
+        let instant = Instant::now();
         Clock {
-            instant: Instant::now(),
-            time: Clock::wall(),
+            instant,
+            time: Clock::wall() - suspend::time_asleep(instant),
         }
     }
 
@@ -45,13 +52,23 @@ impl Clock {
     }
 
     pub fn now(&self) -> Time {
-        self.time + self.instant.elapsed()
+        let now = Instant::now();
+        self.time + (now - self.instant) + suspend::time_asleep(now)
     }
 
     /// Times over a year off are brought forward; whoever wakes then asks again.
     pub fn instant(&self, time: Time) -> Instant {
-        let now = self.now();
-        self.instant + (time.min(now + Duration::from_secs(365 * 86_400)) - self.time)
+        let time = time.min(self.now() + Duration::from_secs(365 * 86_400));
+        self.instant + (time - suspend::time_asleep(Instant::now()) - self.time)
+    }
+
+    /// When to look again so as not to miss `time` by much. Timers stand still while the machine sleeps, so a long wait is
+    /// made of short ones.
+    pub fn next_look(&self, time: Time) -> Time {
+        match suspend::is_real_time() {
+            true => time.min(self.now() + NOTICE_WAKING),
+            false => time,
+        }
     }
 
     /// Ready at `time`. The `timer` is made on first use, so a call that never waits has none.

@@ -288,6 +288,10 @@ impl Locked<'_> {
     pub fn dispatch(&mut self) {
         self.tell_store();
         self.regroup();
+        let inner = &mut *self.inner;
+        for (call, calls) in inner.queue.demand() {
+            (inner.state).on_waiting(call, calls, &inner.policy.rules, self.now);
+        }
         if self.is_following() {
             self.inner.next_plan = Time::NEVER;
         } else if self.inner.queue.len() > 0 {

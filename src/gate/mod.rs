@@ -15,6 +15,7 @@ mod receipt;
 mod sharing;
 mod status;
 mod stream;
+mod suspend;
 mod table;
 
 use std::{
@@ -31,7 +32,7 @@ pub(crate) use self::{
     clock::Clock,
     host::{Host, Locked},
     passage::Passage,
-    place::{Place, Reading, Setback},
+    place::{Elsewhere, Place, Reading, Setback},
     queue::{Desk, Plan},
     sharing::{Reach, Sharing},
     stream::OpenStream,

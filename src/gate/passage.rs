@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use super::{ExpectedWait, Host, Place, Reading, Receipt, Setback};
+use super::{Elsewhere, ExpectedWait, Host, Place, Reading, Receipt, Setback};
 use crate::{
     Error, HoldCovers,
     pace::{Answer, Time},
@@ -136,9 +136,9 @@ impl Passage {
         may_leave
     }
 
-    /// `other` is the host that gave the answer, if the call was redirected beneath the layer. `None` is returned
+    /// `other` is the hop that gave the answer, if the call was redirected to another host. `None` is returned
     /// unless the answer is a refusal.
-    pub fn on_answer(&mut self, answer: &Answer, other: Option<&Arc<Host>>) -> Option<Setback> {
+    pub fn on_answer(&mut self, answer: &Answer, other: Option<&Elsewhere>) -> Option<Setback> {
         let holds_host =
             other.is_none() && answer.kind.is_refusal() && answer.covers == HoldCovers::Host;
         // The common entry is told first. Otherwise it would take this refusal for part of a hold that has already

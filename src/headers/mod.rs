@@ -23,6 +23,7 @@ mod dialects;
 mod draft;
 mod field;
 mod id;
+mod media_type;
 mod name;
 mod signals;
 mod value;
@@ -36,6 +37,7 @@ use self::{draft::Drafts, value::Moment};
 pub(crate) use self::{
     draft::MAX_QUOTAS,
     id::{Bucket, Id, Unit},
+    media_type::{is_json, media_type},
 };
 
 const MAX_VALUE_LEN: usize = 1024;
@@ -115,6 +117,11 @@ pub(crate) fn parse_into(
         }
         _ => signals.retry_after.is_some() && dialects::UNAVAILABLE.contains(&status.as_u16()),
     };
+}
+
+/// The response's `Date`, as the time since the Unix epoch.
+pub(crate) fn date(headers: &HeaderMap) -> Option<Duration> {
+    date::parse_header(headers.get(http::header::DATE)?)
 }
 
 fn text(value: &HeaderValue) -> Option<&str> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::StatusCode;
 use smallvec::SmallVec;
 
-use super::{HoldCovers, Route, Time, quota::Charge, written::Spent};
+use super::{Dated, HoldCovers, Route, Time, quota::Charge, written::Spent};
 use crate::{headers::Id, headers::Signals};
 
 /// Counts and costs are cut to this, so that sums of them cannot overflow.
@@ -71,9 +71,11 @@ pub(super) fn cost_in(costs: &Costs, unit: Id) -> Option<i64> {
         .map(|(_, cost)| amount(*cost))
 }
 
-/// A call's refusals and faults so far.
+/// A call's arrival, and its refusals and faults since.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct History {
+    /// `None` for a call that is only asked about.
+    pub arrived: Option<Mark>,
     pub refusals: u32,
     /// How many of the latest it met as a scout, in a row.
     pub as_scout: u32,
@@ -203,6 +205,8 @@ pub(crate) struct Answer {
     pub kind: AnswerKind,
     pub status: StatusCode,
     pub signals: Signals,
+    /// `None` unless it has a `Date` and states a quota.
+    pub dated: Option<Dated>,
     /// Which calls it holds, if it is a refusal.
     pub covers: HoldCovers,
     /// What the server says that such a call needs to be accepted.
@@ -211,6 +215,8 @@ pub(crate) struct Answer {
     pub is_last_attempt: bool,
     /// Its body has yet to end, and keeps the call's place under `max_concurrency` until then.
     pub is_stream: bool,
+    /// The route of its last hop, if it was redirected within the host beneath the layer.
+    pub redirected_to: Option<Box<Route>>,
     /// A random fraction below one.
     pub jitter: f64,
 }
@@ -222,6 +228,12 @@ impl Answer {
         answer
     }
 
+    pub(super) fn as_cached(&self) -> Answer {
+        let mut answer = self.without_quotas();
+        answer.signals.cached = true;
+        answer
+    }
+
     /// An answer that says nothing, which is all that is known of a redirect followed beneath the layer.
     #[inline]
     pub fn bare() -> Answer {
@@ -229,10 +241,12 @@ impl Answer {
             kind: AnswerKind::Other,
             status: StatusCode::FOUND,
             signals: Signals::default(),
+            dated: None,
             covers: HoldCovers::Host,
             needs: Costs::new(),
             is_last_attempt: false,
             is_stream: false,
+            redirected_to: None,
             jitter: 0.0,
         }
     }

@@ -174,14 +174,15 @@ impl Denial {
     /// When a call that is denied for the host's sake could go. `None` if the fault is the call's own.
     fn ends(self, now: Time) -> Option<Estimate> {
         let until = match self {
-            Denial::Held { left } => now + left,
+            Denial::Held { left } | Denial::Spent { left } => now + left,
             Denial::GaveUp { next_scout } => next_scout.map_or(Time::NEVER, |left| now + left),
             Denial::Failing => Time::NEVER,
             Denial::TooManyKeys { .. } | Denial::NeverFits { .. } => return None,
         };
-        Some(Estimate {
-            until,
-            reason: Reason::Hold,
-        })
+        let reason = match self {
+            Denial::Spent { .. } => Reason::Budget,
+            _ => Reason::Hold,
+        };
+        Some(Estimate { until, reason })
     }
 }

@@ -24,6 +24,7 @@ mod retry_budget;
 mod route;
 mod rules;
 pub(crate) mod snapshot;
+mod staleness;
 mod storing;
 mod streams;
 mod time;
@@ -41,6 +42,7 @@ use self::{
     hold::Hold,
     quota::Budget,
     refusal::Refused,
+    staleness::Staleness,
     streams::Streams,
     timing::Timing,
     wait::WHOLE_HOST,
@@ -50,11 +52,13 @@ pub(crate) use self::{
     call::{Answer, AnswerKind, Call, Costs, Ending, Form, History, MAX_AMOUNT, Ticket},
     estimate::{Ahead, Estimate},
     fleet::{Intake, Need, Needs, News, Part, QuotaNews, Stated, Take, calls_in},
+    hold::ScoutRank,
     quota::{Standing, unseen},
     refusal::{Excuse, Refusal},
     retry_budget::{RetryBudget, backoff_after_error},
     route::{Owner, Route},
     rules::{Rules, WrittenLimit},
+    staleness::Dated,
     time::Time,
     view::QuotaView,
     wait::{Claimed, Denial, Grounds, Wait},
@@ -64,7 +68,6 @@ pub use self::{
     rules::{HoldCovers, Pacing},
     wait::Reason,
 };
-use crate::headers::Id;
 
 #[derive(Clone, Debug)]
 pub(crate) struct State {
@@ -85,6 +88,7 @@ pub(crate) struct State {
     /// The gap that the host asks for in its robots.txt.
     asked_gap: Duration,
     timing: Timing,
+    staleness: Staleness,
     hold: Hold,
     discovery: Discovery,
     budget: Budget,
@@ -130,6 +134,7 @@ impl State {
             last_departed: None,
             asked_gap: Duration::ZERO,
             timing: Timing::default(),
+            staleness: Staleness::default(),
             hold: Hold::default(),
             discovery: Discovery::default(),
             budget: Budget::default(),
@@ -169,7 +174,13 @@ impl State {
     /// When the call may go, or why it never will.
     pub fn check(&self, call: &Call, rules: &Rules, now: Time) -> Result<Wait, Denial> {
         let (mut wait, context) = (Wait::none(now), self.context(rules, now));
-        self.hold.check(call, rules, now, &mut wait)?;
+        if let Err(denial) = self.hold.check(call, rules, now, &mut wait) {
+            // A hold is cut to `max_hold`, so a spent quota knows better when to come back.
+            return match self.budget.check(call, context, &mut wait) {
+                Err(spent @ Denial::Spent { .. }) => Err(spent),
+                _ => Err(denial),
+            };
+        }
         if !rules.limits.is_empty() {
             self.written.check(call, rules, now, &mut wait)?;
         }
@@ -342,6 +353,15 @@ impl State {
         rules: &Rules,
         now: Time,
     ) -> Option<Refusal> {
+        let is_stale = !answer.signals.quotas.is_empty()
+            && self
+                .staleness
+                .on_answer(answer.dated, now - ticket.departed);
+        let answer = if is_stale {
+            &answer.as_cached()
+        } else {
+            answer
+        };
         let refused = answer.kind.is_refusal().then_some(Refused {
             call,
             answer,
@@ -435,9 +455,30 @@ impl State {
         self.hold.is_scouting()
     }
 
-    /// Whether calls to this route may well be refused for its own sake, which makes them poor scouts.
-    pub fn is_poor_scout(&self, route: Id) -> bool {
-        self.hold.is_poor_scout(route)
+    /// Whether the next call is a scout that follows a hold.
+    pub fn is_recovering(&self) -> bool {
+        self.hold.is_recovering()
+    }
+
+    /// How good a scout the call would be after a hold. `order` is its place in the order of arrival.
+    pub fn scout_rank(&self, call: &Call, order: u64) -> ScoutRank {
+        self.hold.scout_rank(call, order)
+    }
+
+    /// A new call comes to the host.
+    pub fn on_arrival(&self, call: &mut Call, now: Time) {
+        call.history.arrived = Some(self.next_mark(now));
+    }
+
+    /// This many calls like `call` wait, which tells its quotas whether they are too small for the demand.
+    pub fn on_waiting(&mut self, call: &Call, calls: usize, rules: &Rules, now: Time) {
+        let context = Context {
+            rules,
+            timing: &self.timing,
+            share: self.share,
+            now,
+        };
+        self.budget.on_waiting(call, calls, context);
     }
 
     /// How a call stands among the others that wait.
@@ -478,6 +519,7 @@ impl State {
     pub fn forget(&mut self) {
         self.first_seq = self.next_seq;
         self.timing = Timing::default();
+        self.staleness = Staleness::default();
         self.hold = Hold::default();
         self.discovery = Discovery::default();
         self.budget = Budget::default();

@@ -41,10 +41,9 @@ fn answer(status: u16, lines: &[(&'static str, String)], rng: &mut Rng) -> Answe
         } else {
             HoldCovers::Host
         },
-        needs: Costs::new(),
         is_last_attempt: rng.u8(..8) == 0,
-        is_stream: false,
         jitter: rng.f64(),
+        ..Answer::bare()
     }
 }
 
@@ -185,11 +184,9 @@ fn never_into_a_hold_and_always_a_next_wake_up() {
                 .into_iter()
                 .collect();
             let history = History {
-                has_failed: false,
                 refusals: rng.u32(..3),
-                as_scout: 0,
-                is_to_blame: false,
                 last_seq: rng.u64(..50),
+                ..History::default()
             };
             let call = Call {
                 member: None,

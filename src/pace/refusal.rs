@@ -18,6 +18,8 @@ pub(crate) struct Refusal {
     /// A wait for this call alone.
     pub own_backoff: Duration,
     pub excuse: Option<Excuse>,
+    /// No wait that the call would sit out can cure it, so the call is not sent here again.
+    pub is_final: bool,
     /// The call's history with this refusal added.
     pub history: History,
 }
@@ -75,12 +77,19 @@ impl State {
         // A refusal that holds only a part of the host adds to no streak, so without a bound the call might never end.
         let has_had_enough = holds_part && call.history.refusals >= hold::GIVE_UP_REFUSALS;
         let is_excused_test = shortage.was_provoked && stated.is_some() && !has_had_enough;
+        let is_too_far = stated.is_some_and(|wait| rules.is_too_far(wait, call.bulk));
         let mut refusal = Refusal {
             history: self.with_refusal(call.history),
             excuse: (awaits_refill || is_excused_test).then_some(Excuse::EmptyQuota),
+            is_final: shortage.is_too_large || is_too_far,
             ..Refusal::default()
         };
         self.discovery.on_refusal(ticket, now);
+        if shortage.is_stated_too_large() && answer.signals.retry_after.is_none() {
+            // The host would refuse this call whenever it came, so others need not wait.
+            self.hold.on_accepted(ticket);
+            return refusal;
+        }
         if holds_part {
             // The host itself is answering, so other calls need not wait for another scout.
             self.hold.on_accepted(ticket);
@@ -120,7 +129,7 @@ impl State {
             }),
         };
         refusal.hold = self.lengthen_hold(length, refused);
-        if shortage.was_provoked && refusal.hold.is_some() {
+        if shortage.was_provoked && refusal.hold.is_some() && !is_too_far {
             self.hold.on_provoked();
         }
         refusal

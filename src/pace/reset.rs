@@ -25,9 +25,8 @@ impl Reset {
         seen: &Observation<'_>,
     ) -> Option<Reset> {
         let stated = quota.reset_in?;
-        let bound = window.map_or(seen.context.rules.max_hold, |window| {
-            window.min(seen.context.rules.max_hold)
-        });
+        let furthest = seen.context.rules.furthest_reset();
+        let bound = window.map_or(furthest, |window| window.min(furthest));
         let (wait, grain) = (stated.min(bound), grain(stated));
         let (sent, now) = (seen.ticket.departed, seen.context.now);
         if !quota.reset_is_absolute {

@@ -8,8 +8,11 @@ use super::{Rules, hold, time::scale};
 const RETRY: u32 = 5;
 /// A host starts with enough for one call to use all of the default eight attempts.
 const RESERVE: u32 = 7 * RETRY;
+/// The most that is saved from calls that have ended. It lets a few dozen workers each retry after a blip, and is
+/// little to send into an outage.
+const MAX_SAVED: u32 = 40 * RETRY;
 /// Each retry that fails too forfeits `1 / FORFEIT` of the balance above [`RESERVE`]. That is rare while faults
-/// are stray. In an outage it soon uses up the savings of a long healthy time, which would otherwise all be sent into it.
+/// are stray, and in an outage it soon uses up the savings.
 const FORFEIT: u32 = 4;
 
 /// Each call earns a fifth of a retry, as under tower's default budget. That budget also grants some retries each
@@ -17,17 +20,27 @@ const FORFEIT: u32 = 4;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RetryBudget {
     balance: u32,
+    /// The calls that have been sent and have not ended, whose earnings may yet be needed.
+    open_calls: u32,
 }
 
 impl Default for RetryBudget {
     fn default() -> RetryBudget {
-        RetryBudget { balance: RESERVE }
+        RetryBudget {
+            balance: RESERVE,
+            open_calls: 0,
+        }
     }
 }
 
 impl RetryBudget {
     pub fn on_call(&mut self) {
-        self.balance = self.balance.saturating_add(1);
+        self.open_calls += 1;
+        self.balance = (self.balance + 1).min(MAX_SAVED + self.open_calls);
+    }
+
+    pub fn on_call_ended(&mut self) {
+        self.open_calls -= 1;
     }
 
     pub fn on_failed_retry(&mut self) {
@@ -66,5 +79,18 @@ mod tests {
             [7, 7, 8, 207]
         );
         assert_eq!([1, 30].map(|failed| retries_after(1_000, failed)), [157, 7]);
+    }
+
+    #[test]
+    fn little_is_saved_from_calls_that_have_ended() {
+        let mut budget = RetryBudget::default();
+        for _ in 0..1_000 {
+            budget.on_call();
+            budget.on_call_ended();
+        }
+        assert_eq!(
+            std::iter::from_fn(|| budget.withdraw().then_some(())).count(),
+            40
+        );
     }
 }

@@ -6,12 +6,17 @@ use smallvec::SmallVec;
 
 use crate::headers::{Id, Unit};
 
-/// How the credit of a stated quota is spread over the time until its reset.
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// How what is left of a stated quota is spread over the time until its reset.
+///
+/// Spreading never fails a call. At its [`max_wait`](crate::Policy::max_wait), a call for which the quota has room goes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pacing {
-    /// Full speed while plenty remains. The last tenth is spread toward the reset, at most 3 s apart. For a
-    /// few windows the last unit may wait up to 10 s, to find a short window's exact length.
+    /// Full speed, unless more calls are known to want the quota than it has room for: more wait than are left, or the last
+    /// window ran out with calls waiting. The last tenth is then spread out, at most 3 s apart, which adds at most a fifth
+    /// of a window to a job.
     #[default]
     Adaptive,
     /// Always spread: with 4 left and 12 s to go, calls are 3 s apart.
@@ -73,7 +78,10 @@ pub(crate) struct Rules {
     pub first_backoff: Duration,
     pub max_backoff: Duration,
     pub min_hold: Duration,
+    /// The longest that anything a server states keeps the host from being tried again.
     pub max_hold: Duration,
+    /// The user chose `max_hold`, and so wants calls to wait for that long instead of failing.
+    pub is_max_hold_set: bool,
     /// Every call sits out long holds, as bulk calls do.
     pub patient: bool,
     /// Probe for the pace instead of estimating it, and stay wary once refused.
@@ -85,6 +93,25 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
+    /// What a stated reset is cut to. No provider's quota lasts for over a year.
+    pub fn furthest_reset(&self) -> Duration {
+        if self.is_max_hold_set {
+            self.max_hold
+        } else {
+            DAY * 366
+        }
+    }
+
+    /// Whether the user wants calls of this priority to wait for a spent quota, however long that takes.
+    pub fn waits_for_any_quota(&self, is_bulk: bool) -> bool {
+        self.patient || is_bulk || self.is_max_hold_set
+    }
+
+    /// Whether a call fails instead of waiting for a reset that is this far off.
+    pub fn is_too_far(&self, wait: Duration, is_bulk: bool) -> bool {
+        wait > DAY.max(self.max_pause) && !self.waits_for_any_quota(is_bulk)
+    }
+
     /// How long spending can count under the written limits, if there are any.
     pub fn longest_span(&self) -> Option<Duration> {
         self.limits.iter().map(|limit| limit.per).max()
@@ -125,7 +152,8 @@ impl Default for Rules {
             first_backoff: Duration::from_secs(1),
             max_backoff: Duration::from_secs(60),
             min_hold: Duration::ZERO,
-            max_hold: Duration::from_secs(24 * 60 * 60),
+            max_hold: DAY,
+            is_max_hold_set: false,
             patient: false,
             crawler: false,
             starts_at_full_speed: false,

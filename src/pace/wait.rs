@@ -218,6 +218,10 @@ pub(crate) enum Denial {
     Held {
         left: Duration,
     },
+    /// A quota is spent, and its reset is too far off to wait for.
+    Spent {
+        left: Duration,
+    },
     GaveUp {
         next_scout: Option<Duration>,
     },
@@ -227,6 +231,7 @@ pub(crate) enum Denial {
     TooManyKeys {
         limit: usize,
     },
+    /// The call costs more than a whole written limit.
     NeverFits {
         unit: Unit,
         cost: u64,

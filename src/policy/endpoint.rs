@@ -23,6 +23,7 @@ const MAX_ENDPOINTS: usize = 64;
 pub struct Endpoint {
     base_url: String,
     headers: Vec<(String, String)>,
+    forwards_credentials: bool,
 }
 
 impl Endpoint {
@@ -31,6 +32,7 @@ impl Endpoint {
         Endpoint {
             base_url: base_url.as_ref().trim().to_owned(),
             headers: Vec::new(),
+            forwards_credentials: false,
         }
     }
 
@@ -41,6 +43,25 @@ impl Endpoint {
             name.as_ref().trim().to_owned(),
             value.as_ref().trim().to_owned(),
         ));
+        self
+    }
+
+    /// Lets this endpoint have the credentials of a request that was made for another origin. It is off by default.
+    ///
+    /// Without it, a call that moves to another scheme, host or port leaves these of its own headers behind:
+    /// `Authorization`, `Proxy-Authorization`, `Cookie`, the usual API-key headers such as `X-Api-Key`, and any whose value
+    /// is [marked sensitive](http::HeaderValue::set_sensitive).
+    ///
+    /// ```
+    /// use tower_pace::{Endpoint, RateLimitLayer};
+    ///
+    /// // Both regions accept the token that each request carries.
+    /// let regions = ["https://eu.example.com", "https://us.example.com"];
+    /// let endpoints = regions.map(|url| Endpoint::new(url).forward_credentials(true));
+    /// let layer = RateLimitLayer::builder().failover(endpoints).build();
+    /// ```
+    pub fn forward_credentials(mut self, forward: bool) -> Endpoint {
+        self.forwards_credentials = forward;
         self
     }
 }
@@ -63,6 +84,7 @@ pub struct Destination {
     headers: HeaderMap,
     /// The names of the headers that any endpoint of its set has.
     set_headers: Vec<HeaderName>,
+    forwards_credentials: bool,
     /// What tells it from the other endpoints on its host. `None` if there are none.
     pub(crate) scope: Option<Scope>,
     pub(crate) health: Health,
@@ -109,6 +131,7 @@ impl Destination {
             path: path.trim_end_matches('/').to_owned(),
             headers,
             set_headers: Vec::new(),
+            forwards_credentials: endpoint.forwards_credentials,
             scope: None,
             health: Health::default(),
         })
@@ -141,6 +164,11 @@ impl Destination {
         format!("{}://{}{}{rest}", self.scheme, self.host, self.path)
     }
 
+    /// Whether it may have the credentials of a request that was made for `asked`.
+    pub(crate) fn gets_credentials_for(&self, asked: &Destination) -> bool {
+        self.forwards_credentials || (&self.scheme, &self.host) == (&asked.scheme, &asked.host)
+    }
+
     /// Replaces the headers of any other endpoint of the set with its own.
     pub(crate) fn put_headers(&self, headers: &mut HeaderMap) {
         for name in &self.set_headers {
@@ -157,6 +185,15 @@ impl Destination {
 
 /// Endpoints that can take each other's calls, in the user's order.
 type Set = Arc<[Destination]>;
+
+/// The endpoint that a request was made for.
+pub(crate) struct Match {
+    pub set: Set,
+    /// The endpoint's position in its set.
+    pub position: usize,
+    /// What follows its base in the request's URL, with the query.
+    pub rest: String,
+}
 
 /// A layer's sets of endpoints, under each host that they have an endpoint on.
 #[derive(Default)]
@@ -194,7 +231,7 @@ impl EndpointSets {
             let mut new = Destination::new(endpoint).map_err(refuse)?;
             if self
                 .on_host(&new.host)
-                .any(|(_, other)| other.has_base_of(&new))
+                .any(|(set, position)| set[position].has_base_of(&new))
             {
                 return Err(refuse("its URL is in another failover too"));
             }
@@ -220,26 +257,31 @@ impl EndpointSets {
         Ok(set)
     }
 
-    fn on_host(&self, host: &str) -> impl Iterator<Item = (&Set, &Destination)> {
+    /// The endpoints on a host, each as its set and its position there.
+    fn on_host(&self, host: &str) -> impl Iterator<Item = (&Set, usize)> {
         let sets = self.0.get(host).into_iter().flatten();
-        let all = sets.flat_map(|set| set.iter().map(move |destination| (set, destination)));
-        all.filter(move |(_, destination)| destination.host == host)
+        let all = sets.flat_map(|set| (0..set.len()).map(move |position| (set, position)));
+        all.filter(move |(set, position)| set[*position].host == host)
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// The set with the longest base that `target` lies beneath, and what follows that base, with the query.
-    pub fn find(&self, target: Target<'_>) -> Option<(Set, String)> {
+    /// The endpoint with the longest base that `target` lies beneath.
+    pub fn find(&self, target: Target<'_>) -> Option<Match> {
         let host = host_name::normalize(target.scheme, target.authority);
         let beneath = self
             .on_host(&host)
-            .filter_map(|(set, destination)| Some((set, destination.rest(target)?)));
-        let (set, rest) = beneath.min_by_key(|(_, rest)| rest.len())?;
+            .filter_map(|(set, position)| Some((set, position, set[position].rest(target)?)));
+        let (set, position, rest) = beneath.min_by_key(|(.., rest)| rest.len())?;
         let rest = target
             .query
             .map_or_else(|| rest.to_owned(), |query| format!("{rest}?{query}"));
-        Some((set.clone(), rest))
+        Some(Match {
+            set: set.clone(),
+            position,
+            rest,
+        })
     }
 }

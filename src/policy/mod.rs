@@ -1,5 +1,6 @@
 //! Settings for a host.
 
+mod credentials;
 mod endpoint;
 mod extensions;
 mod health;
@@ -14,18 +15,19 @@ use std::{fmt, sync::Arc, time::Duration};
 
 #[cfg(feature = "reqwest")]
 pub(crate) use self::view::bytes_of;
+pub(crate) use self::{
+    credentials::credentials_in,
+    endpoint::{Destination, EndpointSets, Match},
+    hosts::{Groups, Named, Policies, pattern},
+    scope::Scope,
+    view::Target,
+};
 pub use self::{
     endpoint::Endpoint,
     extensions::{Cost, MaxWait, Priority, Verdict},
     limit::Limit,
     report::Report,
     view::{Fault, RequestView, ResponseView},
-};
-pub(crate) use self::{
-    endpoint::{Destination, EndpointSets},
-    hosts::{Groups, Named, Policies, pattern},
-    scope::Scope,
-    view::Target,
 };
 use crate::{HoldCovers, Pacing, headers::Id, pace::Rules};
 
@@ -191,7 +193,8 @@ impl Policy {
     /// Bounds a call's waiting, over all its attempts. It fails as soon as the wait is sure to be longer. Calls
     /// ahead in the queue make nothing sure, since they may be dropped.
     ///
-    /// A call that is kept back only by something that the layer guesses and has not tested goes instead.
+    /// If the layer is only spreading calls out, or only guessing that the call must wait, it sends the call at its deadline
+    /// instead of failing it.
     ///
     /// There is no bound by default. [`MaxWait`](crate::MaxWait) sets one for a single call.
     pub fn max_wait(mut self, wait: Duration) -> Policy {
@@ -227,9 +230,15 @@ impl Policy {
         self
     }
 
-    /// Cuts any time that a server states, resets included, to this. The default is 24 hours.
+    /// Cuts any time that a server states, resets included, to this. Calls wait for a spent quota for up to this long, and
+    /// then try the host again.
+    ///
+    /// Without this setting the host is tried again after 24 hours, but no call waits that long in vain. One for which the
+    /// reset is over a day away [fails at once](crate::Error::is_held), and one whose quota states no reset waits for about
+    /// an hour. Under [`batch`](Policy::batch), and for bulk calls, both keep waiting.
     pub fn max_hold(mut self, hold: Duration) -> Policy {
         self.rules.max_hold = hold;
+        self.rules.is_max_hold_set = true;
         self
     }
 
@@ -242,15 +251,16 @@ impl Policy {
     }
 
     /// Sends a call again after a 408, 500, 502, 503 or 504, or an error of the inner service such as a lost
-    /// connection or a timeout. It is off by default.
+    /// connection or a timeout. It is off by default. The layer then retries just one error: an idempotent call that it kept
+    /// waiting goes once more if its connection is lost, since the server may have closed that as idle.
     ///
     /// - Only idempotent methods and requests with an `Idempotency-Key` go again, and those that
     ///   [`retry_writes_if`](Policy::retry_writes_if) allows.
     /// - The host is not held. The call waits alone, for half of the [`backoff`](Policy::backoff) to all of it: by default
     ///   0.5 to 1 s, then 1 to 2 s, and so on. A `Retry-After` lengthens that.
     /// - Each retry is paced, and uses up one of [`max_attempts`](Policy::max_attempts).
-    /// - A host has a budget of seven such retries, and one more for every five calls. So one that fails every call
-    ///   gets about a fifth more traffic.
+    /// - A host has a budget of seven such retries, and one more for every five calls, of which 40 can be saved.
+    ///   So one that fails every call gets about a fifth more traffic.
     ///
     /// When a call cannot go again, the caller gets its last response or error as it came.
     pub fn retry_errors(mut self, retry: bool) -> Policy {
@@ -263,7 +273,7 @@ impl Policy {
     /// ```
     /// use tower_pace::{Fault, Policy};
     ///
-    /// // A request that never had a connection cannot have been carried out.
+    /// // hyper follows no redirects, so a request that never had a connection cannot have been carried out.
     /// let policy = Policy::new().retry_errors(true).retry_writes_if(|_request, fault| match fault {
     ///     Fault::Transport(error) => {
     ///         error.downcast_ref::<hyper_util::client::legacy::Error>().is_some_and(|error| error.is_connect())
@@ -272,9 +282,11 @@ impl Policy {
     /// });
     /// ```
     ///
-    /// Where redirects are followed beneath the layer, as reqwest's are, an error may be that of a later hop. The write
-    /// has then been carried out, so turn them off for this. A 503 with `Retry-After` is a refusal and not a fault; see
-    /// [`retry_writes_on_503`](Policy::retry_writes_on_503).
+    /// **Allow errors of the inner service only where nothing beneath the layer follows redirects.** hyper follows none, but
+    /// reqwest does unless it is given `redirect::Policy::none()`. An error does not say which hop it came from, so a failure to
+    /// connect may follow a write that has been carried out.
+    ///
+    /// A 503 with `Retry-After` is a refusal and not a fault; see [`retry_writes_on_503`](Policy::retry_writes_on_503).
     pub fn retry_writes_if(
         mut self,
         is_safe: impl Fn(&RequestView<'_>, Fault<'_>) -> bool + Send + Sync + 'static,

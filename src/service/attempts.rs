@@ -3,21 +3,23 @@
 use std::{
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
-use http::{Extensions, StatusCode};
+use http::{Extensions, HeaderMap, Method, StatusCode, header};
 
 use super::{
     course::Course,
     failover::Failover,
     reading,
+    redirects::Beneath,
     retry::{self, Again},
     way::{self, Way},
 };
 use crate::{
-    BoxError, Error, Fault, Outcome, RateLimitLayer, Request, Response,
+    BoxError, Error, Fault, Outcome, RateLimitLayer, Request, RequestView, Response, ResponseView,
     body::StreamLink,
-    gate::{Host, Passage, Setback},
+    gate::{Elsewhere, Host, Passage, Setback},
     pace::{Answer, AnswerKind},
     policy::{Target, host_name},
 };
@@ -31,6 +33,10 @@ pub(super) struct Attempts {
     pub(super) used: u32,
     /// The request's URI names its host, so a last hop elsewhere is a redirect and not a base URI added beneath.
     is_absolute: bool,
+    /// The request's URL, if no copy of the request is kept to read it from.
+    url: Option<String>,
+    /// The call has been sent again because its connection was lost.
+    pub(super) has_reconnected: bool,
     /// The user's hook has been told of the present wait.
     has_told_of_wait: bool,
 }
@@ -43,17 +49,33 @@ impl Attempts {
         request: &mut R,
         extensions: Option<Extensions>,
     ) -> Result<&'a mut Attempts, Error> {
-        let failover = Failover::of(layer, request, extensions.as_ref())?;
         let view = reading::view(request, extensions.as_ref());
         let is_absolute = !view.target.authority.is_empty();
-        if let Some(failover) = failover {
-            let course = Course::Failover(failover);
-            return Ok(slot.insert(Attempts::on(course, extensions, is_absolute)));
+        let shared = &*layer.shared;
+        let delay = match shared.delayed_hops.is_empty() {
+            true => None,
+            false => (shared.delayed_hops).delay(
+                &reading::url(&view, &shared.default_host),
+                shared.gate.now(),
+            ),
+        };
+        let attempts = match Failover::of(layer, request, extensions.as_ref())? {
+            Some(failover) => {
+                let course = Course::Failover(failover);
+                slot.insert(Attempts::on(course, extensions, is_absolute))
+            }
+            None => {
+                let view = reading::view(request, extensions.as_ref());
+                let readings = way::read(layer, &view, None)?;
+                slot.get_or_insert_with(|| {
+                    Attempts::on(Course::Direct(Way::of(readings)), extensions, is_absolute)
+                })
+            }
+        };
+        if let Some(delay) = delay {
+            attempts.course.delay(delay)?;
         }
-        let readings = way::read(layer, &view, None)?;
-        Ok(slot.get_or_insert_with(|| {
-            Attempts::on(Course::Direct(Way::of(readings)), extensions, is_absolute)
-        }))
+        Ok(attempts)
     }
 
     #[inline(always)]
@@ -64,6 +86,8 @@ impl Attempts {
             ended: 0,
             used: 0,
             is_absolute,
+            url: None,
+            has_reconnected: false,
             has_told_of_wait: false,
         }
     }
@@ -126,10 +150,14 @@ impl Attempts {
     }
 
     /// A copy of the request that is about to leave, if another attempt may follow.
-    pub fn spare<R: Request>(&self, layer: &RateLimitLayer, request: &R) -> Option<R> {
-        self.has_attempts_left()
+    pub fn spare<R: Request>(&mut self, layer: &RateLimitLayer, request: &R) -> Option<R> {
+        let spare = (self.has_attempts_left())
             .then(|| request.copy(&layer.shared.replay))
-            .flatten()
+            .flatten();
+        if spare.is_none() {
+            self.url = Some(reading::url(&request.view(), &layer.shared.default_host));
+        }
+        spare
     }
 
     /// The inner service failed the attempt. Returns whether to send `spare`.
@@ -144,11 +172,15 @@ impl Attempts {
             return false;
         }
         self.course.on_attempt_over(true);
+        // An error does not say which hop it came from.
         let again = Again {
             spare,
-            last_hop: None,
+            is_later_hop: false,
         };
-        self.retry_fault(again, Fault::Transport(&**error), None)
+        match self.host().policy().retry_errors {
+            true => self.retry_fault(again, Fault::Transport(&**error), None),
+            false => retry::is_lost_connection(&**error) && self.reconnect(spare),
+        }
     }
 
     /// Learns from a response. Returns whether to send `spare`; if not, the response is ready for the caller.
@@ -160,20 +192,23 @@ impl Attempts {
     ) -> bool {
         self.ended += 1;
         let body = response.extensions_mut().remove::<StreamLink>();
-        let (view, last_hop) = (response.view(), response.last_hop());
-        let other = last_hop.and_then(|hop| self.other_host(layer, hop, spare));
-        let policy = other.as_ref().unwrap_or(self.host()).policy();
+        let view = response.view();
+        let last_hop = (response.last_hop()).filter(|_| layer.beneath != Beneath::NoRedirects);
+        let request = spare.map(|spare| reading::view(spare, self.extensions.as_ref()));
+        let mut answer = Answer::bare();
+        let elsewhere = last_hop.and_then(|hop| self.read_hop(layer, hop, request, &mut answer));
+        let other = elsewhere.as_ref().map(|elsewhere| &elsewhere.host);
+        let policy = other.unwrap_or(self.host()).policy();
         let mut terms = self.course.way().terms;
         if other.is_some() {
             terms.usual_covers = policy.hold_covers;
         }
-        let mut answer = Answer::bare();
         answer.is_last_attempt = !self.has_attempts_left();
         let cost = reading::answer(&view, &policy, terms, &mut answer);
         self.tell_permission_from_limit(&mut answer);
         answer.is_stream = body.is_some() && !answer.kind.is_refusal();
 
-        let setback = self.passage().on_answer(&answer, other.as_ref());
+        let setback = self.passage().on_answer(&answer, elsewhere.as_ref());
         if let Some((body, place)) = body.zip(self.passage().own_mut().take_stream()) {
             body.hand_over(place);
         }
@@ -184,9 +219,18 @@ impl Attempts {
         let is_fault = setback.is_none() && retry::is_transient(view.status);
         self.course.on_attempt_over(is_fault);
 
-        let (again, may_retry) = (Again { spare, last_hop }, !answer.signals.forbids_retry);
+        let may_retry = !answer.signals.forbids_retry;
+        let is_later_hop = (setback.is_some() || is_fault)
+            && spare.zip(last_hop).is_some_and(|(spare, hop)| {
+                let default_host = &layer.shared.default_host;
+                (layer.beneath).may_have_redirected(&spare.view(), &view, hop, default_host)
+            });
+        let again = Again {
+            spare,
+            is_later_hop,
+        };
         if let Some(setback) = setback {
-            self.report(layer, other.as_ref(), view.status, setback);
+            self.report(layer, other, view.status, setback);
             if may_retry && self.retry_refusal(layer, again, answer.kind, setback) {
                 return true;
             }
@@ -198,6 +242,13 @@ impl Attempts {
             return true;
         }
 
+        if let Some(wait) = answer
+            .signals
+            .retry_after
+            .filter(|_| view.status.is_redirection())
+        {
+            self.delay_next_hop(layer, spare, &view, wait.min(policy.rules.max_hold));
+        }
         if let Some(receipt) = receipt {
             response.extensions_mut().insert(receipt);
         }
@@ -231,25 +282,60 @@ impl Attempts {
         }
     }
 
-    /// The host that answered, if a redirect beneath the layer led away from ours.
-    fn other_host<R: Request>(
+    /// Reads the last hop of a redirect beneath the layer, which is what the answer speaks of. Returns it if it went to
+    /// another host. If it went to another path of ours, its route is noted in `answer`.
+    fn read_hop(
         &self,
         layer: &RateLimitLayer,
-        hop: Target<'_>,
-        spare: Option<&R>,
-    ) -> Option<Arc<Host>> {
-        let name = host_name::normalize(hop.scheme, hop.authority);
-        if !self.is_absolute || name.is_empty() || *name == *self.host().name {
+        target: Target<'_>,
+        request: Option<RequestView<'_>>,
+        answer: &mut Answer,
+    ) -> Option<Elsewhere> {
+        let name = host_name::normalize(target.scheme, target.authority);
+        let is_our_host = !self.is_absolute || name.is_empty() || *name == *self.host().name;
+        if is_our_host && request.is_none_or(|request| request.path() == target.path) {
             return None;
         }
-        let gate = &layer.shared.gate;
-        spare
-            .map_or_else(
-                || gate.host(&name),
-                |request| Ok(gate.host_for(&name, &request.view(), None)?.0),
-            )
-            .ok()
-            .filter(|other| other.name != self.host().name)
+        let no_headers = HeaderMap::new();
+        let hop = RequestView {
+            // Most redirects turn a POST into a GET.
+            method: match request.map(|request| request.method) {
+                None | Some(&Method::POST) => &Method::GET,
+                Some(method) => method,
+            },
+            target,
+            headers: request.map_or(&no_headers, |request| request.headers),
+            extensions: request.and_then(|request| request.extensions),
+            body: None,
+        };
+        let host = match is_our_host {
+            true => self.host().clone(),
+            false => layer.shared.gate.host_for(&name, &hop, None).ok()?.0,
+        };
+        let call = reading::call(&hop, layer, &host.policy());
+        if host.name == self.host().name {
+            answer.redirected_to = Some(Box::new(call.route));
+            return None;
+        }
+        Some(Elsewhere { host, call })
+    }
+
+    /// The response is a redirect that asks for this wait before its `Location` is called.
+    fn delay_next_hop<R: Request>(
+        &self,
+        layer: &RateLimitLayer,
+        spare: Option<&R>,
+        response: &ResponseView<'_>,
+        wait: Duration,
+    ) {
+        let shared = &*layer.shared;
+        let asked = spare.map(|spare| reading::url(&spare.view(), &shared.default_host));
+        if let Some(asked) = asked.as_ref().or(self.url.as_ref())
+            && let Some(location) = response.headers.get(header::LOCATION)
+        {
+            let location = String::from_utf8_lossy(location.as_bytes());
+            (shared.delayed_hops).note(asked, &location, shared.gate.now() + wait);
+        }
     }
 
     fn report(

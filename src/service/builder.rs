@@ -8,6 +8,7 @@ use crate::{
     policy::host_name,
     policy::{self, EndpointSets, Named, Policies},
     service::layer::{LongWaitHook, Shared},
+    service::redirects::{Beneath, DelayedHops},
     service::replay::Replay,
 };
 
@@ -92,7 +93,8 @@ impl Builder {
     ///
     /// A request whose URL begins with the base of any of these endpoints goes to the one that can take it soonest, or to
     /// the first listed if several can at once. If that refuses, the call moves to another without waiting. Its URL and
-    /// headers are changed to fit. Requests for other URLs are left alone.
+    /// headers are changed to fit, and its own credentials are [left behind](Endpoint::forward_credentials) if it goes to
+    /// another origin. Requests for other URLs are left alone.
     ///
     /// ```
     /// use tower_pace::{Endpoint, RateLimitLayer};
@@ -222,6 +224,7 @@ impl Builder {
             replay: self.replay,
             default_host,
             endpoints,
+            delayed_hops: DelayedHops::default(),
             long_wait: self.long_wait,
             warned_of_body: false.into(),
         };
@@ -230,6 +233,7 @@ impl Builder {
             priority: Priority::Normal,
             cost: None,
             max_wait: None,
+            beneath: Beneath::default(),
         })
     }
 }

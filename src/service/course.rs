@@ -11,7 +11,7 @@ use std::{
 use http::Extensions;
 
 use super::{failover::Failover, reading, way::Way};
-use crate::{Error, ExpectedWait, RateLimitLayer, Request, RequestView, policy::Target};
+use crate::{Error, ExpectedWait, RateLimitLayer, Request, RequestView};
 
 #[allow(
     clippy::large_enum_variant,
@@ -48,6 +48,16 @@ impl Course {
         match self {
             Course::Direct(way) => way,
             Course::Failover(failover) => failover.way_mut(),
+        }
+    }
+
+    /// Makes the call wait for this long before its first attempt, wherever that goes.
+    pub fn delay(&mut self, delay: Duration) -> Result<(), Error> {
+        match self {
+            Course::Direct(way) => way.passage.own_mut().delay(delay),
+            Course::Failover(failover) => failover
+                .ways_mut()
+                .try_for_each(|way| way.passage.own_mut().delay(delay)),
         }
     }
 
@@ -137,20 +147,9 @@ impl Course {
 
 /// A copy of a request that can be pointed at each endpoint in turn. It has a body only if a policy could read that.
 fn sketch(request: &RequestView<'_>) -> http::Request<bytes::Bytes> {
-    let Target {
-        scheme,
-        authority,
-        path,
-        query,
-    } = request.target;
-    let url = format!(
-        "{}://{authority}{path}?{}",
-        scheme.unwrap_or(""),
-        query.unwrap_or("")
-    );
     let mut sketch = http::Request::new(request.body().unwrap_or_default());
     *sketch.method_mut() = request.method().clone();
-    *sketch.uri_mut() = url.trim_end_matches('?').parse().unwrap_or_default();
+    *sketch.uri_mut() = reading::url(request, "").parse().unwrap_or_default();
     *sketch.headers_mut() = request.headers().clone();
     sketch
 }

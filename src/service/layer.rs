@@ -8,7 +8,10 @@ use std::{
 
 use tower_layer::Layer;
 
-use super::course::Course;
+use super::{
+    course::Course,
+    redirects::{Beneath, DelayedHops},
+};
 use crate::{
     Builder, ConfigError, Cost, Error, ExpectedWait, HostStatus, Policy, Priority, RateLimit,
     Request, StreamingLayer,
@@ -31,6 +34,7 @@ pub struct RateLimitLayer {
     pub(crate) priority: Priority,
     pub(crate) cost: Option<Arc<Cost>>,
     pub(crate) max_wait: Option<Duration>,
+    pub(crate) beneath: Beneath,
 }
 
 pub(crate) struct Shared {
@@ -38,6 +42,7 @@ pub(crate) struct Shared {
     pub replay: Replay,
     pub default_host: String,
     pub endpoints: EndpointSets,
+    pub delayed_hops: DelayedHops,
     pub long_wait: Option<LongWaitHook>,
     pub warned_of_body: AtomicBool,
 }
@@ -92,6 +97,46 @@ impl RateLimitLayer {
     pub fn with_max_wait(&self, max_wait: Duration) -> RateLimitLayer {
         RateLimitLayer {
             max_wait: Some(max_wait),
+            ..self.clone()
+        }
+    }
+
+    /// A layer with the same state, for a stack in which nothing beneath it follows redirects.
+    ///
+    /// By default a refused write is not sent again if it may have been redirected, because the first hop may have carried
+    /// it out. That is so if the final URL differs from the one asked for, or if the write looks like a browser's form. With
+    /// this setting both are retried. **If something beneath does follow redirects, a write can be carried out twice.**
+    ///
+    /// ```
+    /// use tower::Layer;
+    ///
+    /// # #[cfg(feature = "reqwest")] {
+    /// let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build()?;
+    /// let client = tower_pace::RateLimitLayer::new().with_no_redirects_beneath().layer(http);
+    /// # }
+    /// # Ok::<(), tower_pace::BoxError>(())
+    /// ```
+    #[must_use]
+    pub fn with_no_redirects_beneath(&self) -> RateLimitLayer {
+        RateLimitLayer {
+            beneath: Beneath::NoRedirects,
+            ..self.clone()
+        }
+    }
+
+    /// A layer with the same state, for a stack in which a signer beneath it adds to the query of each request.
+    ///
+    /// A final URL that only adds to the query is then not taken for a redirect, so a refused write is retried. **A write
+    /// that a server redirects to such a URL, as from `/orders` to `/orders?created=1`, can be carried out twice.** Where you
+    /// can turn redirects off, use [`with_no_redirects_beneath`](RateLimitLayer::with_no_redirects_beneath) instead.
+    #[must_use]
+    pub fn with_signer_beneath(&self) -> RateLimitLayer {
+        let beneath = match self.beneath {
+            Beneath::NoRedirects => Beneath::NoRedirects,
+            Beneath::Unknown | Beneath::Signer => Beneath::Signer,
+        };
+        RateLimitLayer {
+            beneath,
             ..self.clone()
         }
     }

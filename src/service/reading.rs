@@ -1,6 +1,10 @@
 //! Reads a request into the call that the rules are asked about, and a response into the answer that they are told.
 
-use std::{borrow::Cow, sync::Arc, time::SystemTime};
+use std::{
+    borrow::Cow,
+    sync::Arc,
+    time::{SystemTime, UNIX_EPOCH},
+};
 
 use http::{Extensions, Method, StatusCode, header};
 use smallvec::SmallVec;
@@ -11,7 +15,7 @@ use crate::{
     ResponseView, Verdict,
     gate::{Host, Reading},
     headers::{self, Id, MAX_QUOTAS, Signals},
-    pace::{Answer, AnswerKind, Call, Form, History, Owner, Route},
+    pace::{Answer, AnswerKind, Call, Dated, Form, History, Owner, Route},
     policy::{Target, host_name},
 };
 
@@ -41,6 +45,21 @@ pub(super) fn host<'a>(request: &RequestView<'a>, default: &'a str) -> Cow<'a, s
         Cow::Borrowed(default)
     } else {
         name
+    }
+}
+
+/// The request's whole URL. A relative URI is completed with its host.
+pub(super) fn url(request: &RequestView<'_>, default_host: &str) -> String {
+    let Target {
+        scheme,
+        path,
+        query,
+        ..
+    } = request.target;
+    let (scheme, host) = (scheme.unwrap_or("http"), host(request, default_host));
+    match query {
+        Some(query) => format!("{scheme}://{host}{path}?{query}"),
+        None => format!("{scheme}://{host}{path}"),
     }
 }
 
@@ -79,7 +98,7 @@ pub(super) fn for_common(request: &RequestView<'_>, own: &Reading, common: Arc<H
     }
 }
 
-fn call(request: &RequestView<'_>, layer: &RateLimitLayer, policy: &Policy) -> Call {
+pub(super) fn route(request: &RequestView<'_>, policy: &Policy) -> Route {
     let mut route = match policy.route.as_ref().and_then(|route| route(request)) {
         Some(name) => Route::named(name),
         None => Route::of_path(request.method().as_str(), request.path()),
@@ -87,6 +106,10 @@ fn call(request: &RequestView<'_>, layer: &RateLimitLayer, policy: &Policy) -> C
     if let Some(owner) = policy.owner.as_ref().and_then(|owner| owner(request)) {
         route.owner = Some(Owner::Declared(owner));
     }
+    route
+}
+
+pub(super) fn call(request: &RequestView<'_>, layer: &RateLimitLayer, policy: &Policy) -> Call {
     let own = request.extension::<Cost>().or(layer.cost.as_deref());
     let mut costs = own.map(|cost| cost.0.clone()).unwrap_or_default();
     if let Some(Cost(mut by_policy)) = policy.cost.as_ref().and_then(|cost| cost(request)) {
@@ -99,7 +122,7 @@ fn call(request: &RequestView<'_>, layer: &RateLimitLayer, policy: &Policy) -> C
         bulk: *request.extension().unwrap_or(&layer.priority) == Priority::Bulk,
         costs,
         accounts: accounts(request, policy),
-        route,
+        route: route(request, policy),
         history: History::default(),
     }
 }
@@ -176,6 +199,13 @@ pub(super) fn answer(
     if !report.quotas.is_empty() && !signals.cached {
         signals.quotas.insert_many(0, report.quotas);
         signals.quotas.truncate(MAX_QUOTAS);
+    }
+    if !signals.quotas.is_empty() {
+        let date = signals.date.or_else(|| headers::date(response.headers));
+        answer.dated = date.map(|date| Dated {
+            date: date.as_secs(),
+            received: UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+        });
     }
     answer.needs = report.needs.map(|needs| needs.0).unwrap_or_default();
     report.cost

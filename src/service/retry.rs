@@ -1,15 +1,14 @@
 //! Whether a call goes again after a refusal or a fault.
 
-use std::{error::Error as StdError, sync::atomic::Ordering, time::Duration};
+use std::{error::Error as StdError, io, sync::atomic::Ordering, time::Duration};
 
 use http::StatusCode;
 
-use super::{attempts::Attempts, course::LastWay, reading, redirects::was_redirected};
+use super::{attempts::Attempts, course::LastWay, reading};
 use crate::{
     Error, Fault, RateLimitLayer, Request,
     gate::Setback,
     pace::{AnswerKind, Excuse, backoff_after_error},
-    policy::Target,
 };
 
 /// A crawler's call ends with this many faults. Broken pages are common, and each retry of one slows the whole site.
@@ -40,10 +39,25 @@ pub(super) fn is_transport(error: &(dyn StdError + 'static)) -> bool {
     Error::find(error).is_none()
 }
 
-/// The request for a next attempt, and where the last attempt ended if that is known.
+/// Whether an error says that the other end closed a connection that was open.
+pub(super) fn is_lost_connection(error: &(dyn StdError + 'static)) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+
+    std::iter::successors(Some(error), |error| (*error).source()).any(|error| {
+        let kind = error.downcast_ref().map(io::Error::kind);
+        matches!(
+            kind,
+            Some(BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof)
+        ) || (error.downcast_ref::<hyper::Error>())
+            .is_some_and(|error| error.is_incomplete_message() || error.is_canceled())
+    })
+}
+
+/// The request for a next attempt.
 pub(super) struct Again<'a, R> {
     pub spare: Option<&'a R>,
-    pub last_hop: Option<Target<'a>>,
+    /// What came back may be the answer to a redirect, whose first hop may well have been carried out.
+    pub is_later_hop: bool,
 }
 
 /// Where a request can be sent again without being carried out twice.
@@ -61,12 +75,7 @@ impl<R: Request> Again<'_, R> {
             return Repeat::Anywhere;
         };
         let request = spare.view();
-        // After a redirect, what came back is of a later hop, and the first may well have been carried out.
-        let is_later_hop = || {
-            self.last_hop
-                .is_some_and(|hop| was_redirected(request.target, hop))
-        };
-        if request.method().is_idempotent() || !is_later_hop() && was_not_carried_out(spare) {
+        if request.method().is_idempotent() || !self.is_later_hop && was_not_carried_out(spare) {
             Repeat::Anywhere
         } else if request.headers().contains_key("idempotency-key") {
             Repeat::AtSameEndpoint
@@ -94,6 +103,7 @@ impl Attempts {
         let last_way = match setback.retry_in {
             Some(_) => LastWay::OpenAfter(backoff),
             None if !self.course.has_other_way() => return false,
+            None if setback.refusal.is_final => LastWay::Closed { back_in: None },
             // This endpoint is asked again, so that it closes with its own error, which names the hold.
             None if backoff.is_zero() => LastWay::OpenAfter(backoff),
             None => LastWay::Closed {
@@ -169,6 +179,23 @@ impl Attempts {
         self.used += 1;
         self.retry(last_way, "error", backoff);
         true
+    }
+
+    /// Returns whether the spare request is to be sent after its connection was lost.
+    ///
+    /// While the layer keeps calls waiting, their connections lie idle, and a server may close one just as it is used
+    /// again. That loss is our doing, so an idempotent call that has waited gets one more attempt.
+    pub(super) fn reconnect<R: Request>(&mut self, spare: Option<&R>) -> bool {
+        let goes_again = !self.has_reconnected
+            && !self.passage().waited().is_zero()
+            && spare
+                .is_some_and(|spare| spare.view().method().is_idempotent() && spare.take_over());
+        if goes_again {
+            self.has_reconnected = true;
+            self.used += 1;
+            self.retry(LastWay::OpenAfter(Duration::ZERO), "error", Duration::ZERO);
+        }
+        goes_again
     }
 
     /// Returns whether another attempt is allowed, and keeps it to the last endpoint if only there is it safe.

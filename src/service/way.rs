@@ -11,7 +11,7 @@ use crate::{
     Error, HoldCovers, Policy, RateLimitLayer, RequestView,
     gate::{Host, Passage, Reading},
     headers::Id,
-    pace::Time,
+    pace::{RetryBudget, Time},
     policy::Scope,
 };
 
@@ -20,12 +20,27 @@ const DEFAULT_MAX_ATTEMPTS: u32 = 8;
 pub(super) struct Way {
     pub passage: Passage,
     pub terms: Terms,
-    /// An attempt has gone this way, so the call has earned its share of the retry budget.
-    has_sent: bool,
+    open_call: Option<OpenCall>,
     /// How many of the attempts that went this way ended in a fault.
     pub faults: u32,
     /// The reset that the last attempt's 403 stated for an empty quota.
     pub forbidden_until: Option<Time>,
+}
+
+/// Counts a call in its host's retry budget, from its first attempt there until it ends.
+struct OpenCall(Arc<Host>);
+
+impl OpenCall {
+    fn new(host: Arc<Host>) -> OpenCall {
+        host.with_retry_budget(RetryBudget::on_call);
+        OpenCall(host)
+    }
+}
+
+impl Drop for OpenCall {
+    fn drop(&mut self) {
+        self.0.with_retry_budget(RetryBudget::on_call_ended);
+    }
 }
 
 /// What the policy says of one request's attempts.
@@ -93,7 +108,7 @@ impl Way {
         Way {
             passage: Passage::new(own, common),
             terms,
-            has_sent: false,
+            open_call: None,
             faults: 0,
             forbidden_until: None,
         }
@@ -126,10 +141,9 @@ impl Way {
     /// Returns false if the call must wait for another turn.
     pub fn depart(&mut self) -> bool {
         let may_leave = self.passage.depart();
-        if may_leave && !self.has_sent && self.terms.retries_errors {
-            self.host().with_retry_budget(|budget| budget.on_call());
+        if may_leave && self.open_call.is_none() && self.terms.retries_errors {
+            self.open_call = Some(OpenCall::new(self.host().clone()));
         }
-        self.has_sent |= may_leave;
         may_leave
     }
 

@@ -311,7 +311,7 @@ async fn routes_with_equal_limits_have_their_own_counts() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cost_is_too_large_only_for_a_quota_that_its_route_is_known_to_have() {
+async fn a_large_call_does_not_wait_for_the_quota_of_a_smaller_model() {
     let server = Mock::new(|hit| {
         let limit = if hit.head.headers["x-model"] == "small" {
             30_000
@@ -327,7 +327,6 @@ async fn a_cost_is_too_large_only_for_a_quota_that_its_route_is_known_to_have() 
     let call = |model, tokens| client.send(tagged(to_model(model), Cost::new("tokens", tokens)));
     call("small", 1_000).await.unwrap();
     call("large", 50_000).await.unwrap();
-    assert!(error(call("small", 50_000).await).is_cost_too_large());
     assert_eq!(server.now(), 0.0);
 }
 

@@ -21,15 +21,12 @@ async fn a_herd_at_the_reset_meets_no_refusal() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn adaptive_is_quick_until_the_last_tenth_and_then_waits_however_long() {
+async fn a_quota_is_spent_at_full_speed_and_its_reset_is_waited_for() {
     let server = Window::new(60, 3_600.0).serve();
     let client = server.client();
-    in_turn(&client, "/", 55).await;
-    assert_within(server.now(), 0.5, 4.0);
-    in_turn(&client, "/", 6).await;
-    server.gaps()[54..59]
-        .iter()
-        .for_each(|gap| assert_within(*gap, 3.0, 3.002));
+    in_turn(&client, "/", 60).await;
+    assert_within(server.now(), 0.6, 0.7);
+    in_turn(&client, "/", 1).await;
     assert_within(server.now(), 3_600.0, 3_601.1);
     assert_eq!(server.refusals(), 0);
 }

@@ -165,3 +165,61 @@ async fn cheap_calls_pass_dear_ones_but_do_not_starve_them() {
         .collect();
     assert_eq!(dear_at[..3], [0, 41, 82]);
 }
+
+/// Each model has a quota of tokens, and refuses a call that is larger than that.
+fn models() -> Mock {
+    Mock::new(|hit| {
+        let limit = hit.head.headers["x-limit"]
+            .to_str()
+            .unwrap()
+            .parse()
+            .unwrap();
+        let status = if hit.head.headers.contains_key("x-too-large") {
+            429
+        } else {
+            200
+        };
+        reply(
+            status,
+            &trio(limit, limit - 1_000, 60.0).replace(':', "-tokens:"),
+        )
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cost_over_a_learned_quota_is_sent_once_and_holds_nobody() {
+    let server = models();
+    let cost = |request: &tower_pace::RequestView<'_>| {
+        Some(Cost::new("tokens", request.query()?.parse().ok()?))
+    };
+    let client = server.with(Policy::new().cost_by(cost));
+    let call = |limit, tokens| with_header(post(&format!("/chat?{tokens}")), "x-limit", limit);
+    for (request, status) in [
+        (call("30000", 1_000), 200),
+        (call("200000", 50_000), 200),
+        (with_header(call("30000", 50_000), "x-too-large", "1"), 429),
+        (call("30000", 1_000), 200),
+    ] {
+        assert_eq!(client.send(request).await.unwrap().status(), status);
+    }
+    assert_eq!((server.hits().len(), server.now()), (4, 0.0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_call_is_retried_only_if_its_refusal_states_a_quota_that_could_hold_it() {
+    for (refusal, sends) in [(trio(200_000, 0, 5.0), 2), (String::new(), 1)] {
+        let server = Mock::new(move |hit| match hit.index {
+            0 => reply(200, &trio(30_000, 29_000, 60.0).replace(':', "-tokens:")),
+            1 => reply(429, &refusal.replace(':', "-tokens:")),
+            _ => ok(),
+        });
+        let client = server.client();
+        for tokens in [1_000, 50_000] {
+            client
+                .send(tagged(post("/"), Cost::new("tokens", tokens)))
+                .await
+                .unwrap();
+        }
+        assert_eq!(server.hits().len() - 1, sends);
+    }
+}

@@ -167,8 +167,7 @@ async fn a_failing_host_gets_a_fifth_more_even_after_a_long_healthy_time() {
         (0, 1_000, 1_207),
         (10_000, 1, 1_230),
         (10_000, 32, 1_260),
-        // All fail before the first retry has, so the savings pay for one retry of each.
-        (10_000, 1_000, 2_050),
+        (6_000, 1_000, 1_240),
     ] {
         let server = Mock::new(move |hit| {
             after(0.05, reply(if hit.index < healthy { 200 } else { 500 }, ""))
@@ -178,5 +177,35 @@ async fn a_failing_host_gets_a_fifth_more_even_after_a_long_healthy_time() {
         let of_a_tenant = || with_header(get("/"), "api-key", &fastrand::u8(..).to_string());
         assert_eq!(work(&client, of_a_tenant, 1_000, callers).await, 1_000);
         assert_within((server.hits().len() - healthy) as f64, 1_190.0, most.into());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idempotent_call_that_was_kept_waiting_goes_once_more_after_a_lost_connection() {
+    let keyed = || with_header(post("/"), "idempotency-key", "1");
+    for (request, left, drops, sends) in [
+        (get("/"), 0, 1, 2),
+        (get("/"), 0, 5, 2),
+        (get("/"), 9, 1, 1),
+        (post("/"), 0, 1, 1),
+        (keyed(), 0, 1, 1),
+    ] {
+        let server = Mock::new(move |hit| match hit.index {
+            0 => reply(200, &trio(10, left, 5.0)),
+            index if index <= drops => reply(DROPPED, ""),
+            _ => ok(),
+        });
+        let call = caller(&server, Policy::new());
+        call(
+            http::Request::builder()
+                .method(request.method())
+                .uri(request.uri())
+                .body(String::new())
+                .unwrap(),
+        )
+        .await
+        .unwrap();
+        assert_eq!(call(request).await.is_ok(), sends > drops);
+        assert_eq!(server.hits().len() - 1, sends);
     }
 }

@@ -3,6 +3,7 @@
 mod bodies;
 mod buckets;
 mod budget;
+mod cached;
 mod costs;
 mod crawling;
 mod discovery;
@@ -10,18 +11,23 @@ mod errors;
 mod events;
 mod fading;
 mod failover;
+mod giving_up;
 mod hosts;
 mod live_policies;
+mod long_resets;
 mod mock;
 mod policies;
 #[cfg(all(feature = "file", feature = "providers"))]
 mod presets;
 mod queue;
+#[cfg(feature = "follow-redirect")]
+mod redirects;
 mod refusals;
 mod reports;
 #[cfg(feature = "robots")]
 mod robots;
 mod scopes;
+mod spreading;
 mod stacks;
 #[cfg(feature = "file")]
 mod state_file;

@@ -190,7 +190,7 @@ async fn costs_come_from_the_request_the_service_the_policy_or_the_average() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cost_that_can_never_fit_fails_at_once() {
+async fn a_cost_over_a_written_limit_fails_at_once() {
     let server = token_bucket();
     let client = server.with(
         Policy::new().written(
@@ -201,8 +201,7 @@ async fn a_cost_that_can_never_fit_fails_at_once() {
     );
     in_turn(&client, "/", 1).await;
     for cost in [
-        Cost::new("tokens", 6_001),
-        Cost::new("tokens", u64::MAX),
+        Cost::new("images", u64::MAX),
         Cost::new("tokens", 1).and("images", 10),
     ] {
         assert!(error(client.send(tagged(get("/"), cost)).await).is_cost_too_large());

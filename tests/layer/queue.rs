@@ -19,8 +19,8 @@ async fn first_come_first_served_and_a_retry_keeps_its_place() {
         .iter()
         .map(|hit| hit.path().to_owned())
         .collect();
-    // The scout after the hold is a call to another endpoint, and the retry goes right after it.
-    assert_eq!(seen, ["/a", "/b", "/c", "/d", "/c", "/a", "/e"]);
+    // The scout after the hold is the newest call, and the retry goes right after it.
+    assert_eq!(seen, ["/a", "/b", "/c", "/e", "/c", "/d", "/a"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -300,9 +300,9 @@ async fn three_calls_out_of_attempts_give_the_host_up() {
     for _ in 0..3 {
         assert_eq!(status(&client, "/").await, 429);
     }
-    assert!(error(client.send(get("/")).await).is_given_up());
+    assert!(client.pacer().status("a.test").unwrap().is_given_up());
     client.pacer().reset(" A.test ");
-    assert_eq!(status(&client, "/").await, 429);
+    assert!(!client.pacer().status("a.test").unwrap().is_given_up());
 }
 
 #[tokio::test(start_paused = true)]

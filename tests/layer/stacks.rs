@@ -13,7 +13,7 @@ use tower_pace::{Policy, RateLimitLayer};
 
 use crate::mock::*;
 
-fn paced(
+pub fn paced(
     policy: Policy,
 ) -> ServiceBuilder<tower::layer::util::Stack<RateLimitLayer, tower::layer::util::Identity>> {
     ServiceBuilder::new().layer(RateLimitLayer::builder().policy(policy).build())
@@ -23,8 +23,8 @@ fn paced(
 async fn an_idle_readied_clone_blocks_nobody_and_calls_compile_in_tasks() {
     let server = Mock::new(|hit| after(0.1, if hit.index == 3 { reply(429, "") } else { ok() }));
     let client = paced(Policy::new())
-        .buffer(2)
         .concurrency_limit(1)
+        .buffer(2)
         .service(server.clone());
     fn is_shareable(_: &(impl Clone + Send + Sync)) {}
     is_shareable(&client);
@@ -142,69 +142,28 @@ async fn a_signing_layer_beneath_signs_each_attempt_after_its_wait() {
     assert_eq!(retry.extensions.get(), Some(&7u8));
 }
 
-#[cfg(feature = "follow-redirect")]
-mod redirects {
-    use tower_http::follow_redirect::FollowRedirectLayer;
-
-    use super::*;
-
-    /// `/moved` leads to `location`, which refuses once.
-    fn redirecting(location: &'static str, retry_after: u32) -> Mock {
-        Mock::new(move |hit| match (hit.path(), hit.index) {
-            ("/moved", _) => reply(303, &format!("location: {location}")),
-            (_, 1) => reply(429, &format!("retry-after: {retry_after}")),
-            _ => ok(),
-        })
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn the_host_that_refused_is_held_with_redirects_above_or_beneath() {
-        for is_above in [true, false] {
-            let (server, layer) = (redirecting("http://b.test/", 3_600), RateLimitLayer::new());
-            let response = match is_above {
-                true => {
-                    FollowRedirectLayer::new()
-                        .layer(layer.layer(server))
-                        .oneshot(get("/moved"))
-                        .await
-                }
-                false => {
-                    layer
-                        .layer(FollowRedirectLayer::new().layer(server))
-                        .oneshot(get("/moved"))
-                        .await
-                }
-            };
-            assert_eq!(response.unwrap().status(), 429);
-            assert!(layer.status("b.test").unwrap().held_for().is_some());
-            assert!(layer.status("a.test").unwrap().held_for().is_none());
-        }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn after_a_redirect_beneath_only_idempotent_calls_go_again() {
-        for location in ["/result", "http://b.test/"] {
-            let server = redirecting(location, 10);
-            let client = paced(Policy::new())
-                .layer(FollowRedirectLayer::new())
-                .service(server.clone());
-            assert_eq!(client.send(post("/moved")).await.unwrap().status(), 429);
-            assert_eq!(server.hits().len(), 2);
-
-            let server = redirecting(location, 10);
-            let client = paced(Policy::new())
-                .layer(FollowRedirectLayer::new())
-                .service(server.clone());
-            assert_eq!(client.send(get("/moved")).await.unwrap().status(), 200);
-            assert_within(server.times()[2], 10.0, 11.01);
-        }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_write_that_was_not_redirected_is_retried() {
-        let client = paced(Policy::new())
-            .layer(FollowRedirectLayer::new())
-            .service(Mock::first(429, ""));
-        assert_eq!(client.send(post("/x?y")).await.unwrap().status(), 200);
-    }
+#[tokio::test(start_paused = true)]
+async fn a_concurrency_limit_above_a_buffer_keeps_a_written_limit() {
+    let server = Mock::new(|hit| {
+        after(
+            if (20..24).contains(&hit.index) {
+                10.0
+            } else {
+                0.05
+            },
+            ok(),
+        )
+    });
+    let client = paced(Policy::new().limit(10, secs(1.0)))
+        .concurrency_limit(4)
+        .buffer(1_024)
+        .service(server.clone());
+    let replies = join_all((0..200).map(|_| client.send(get("/")))).await;
+    assert!(replies.iter().all(Result::is_ok));
+    assert!(
+        server
+            .times()
+            .windows(11)
+            .all(|times| times[10] - times[0] >= 1.0)
+    );
 }

@@ -265,3 +265,22 @@ async fn a_quota_saved_for_a_first_segment_binds_the_calls_under_it() {
         assert!(error(client.send(request).await).is_wait_too_long());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_far_reset_outlasts_a_restart_and_the_host_is_still_tried_after_a_day() {
+    let ((_folder, path), server) = (state_file(), crate::long_resets::spent_for_20_days(200));
+    let client = run(&path, Policy::new(), &server);
+    in_turn(&client, "/", 1).await;
+    tokio::time::sleep(secs(80_000.0)).await;
+    drop(client);
+
+    let client = run(&path, Policy::new(), &server);
+    let days = error(client.send(get("/")).await)
+        .retry_in()
+        .unwrap()
+        .as_secs()
+        / 86_400;
+    assert_eq!(days, 19);
+    tokio::time::sleep(secs(6_401.0)).await;
+    in_turn(&client, "/", 1).await;
+}

@@ -22,8 +22,11 @@ async fn check(
     sleep(secs(1.0)).await;
     let before_sending = client.pacer().expected_wait(&request()).unwrap().unwrap();
     let status = client.pacer().status("a.test").unwrap();
-    client.send(request()).await.unwrap();
-    let real = server.times().last().unwrap() - 1.0;
+    // The newest call scouts after a hold, so one more follows the call that is measured.
+    let measured = client.send(tagged(request(), "measured"));
+    let _replies = tokio::join!(measured, client.send(request()));
+    let is_measured = |hit: &Hit| hit.head.extensions.get::<&str>().is_some();
+    let real = server.hits().into_iter().find(is_measured).unwrap().at - 1.0;
     for wait in [&before_sending, status.expected_wait().unwrap()] {
         println!("{wait} against {real}");
         assert_eq!((wait.host(), wait.reason()), ("a.test", reason));
@@ -72,7 +75,7 @@ async fn the_expected_wait_counts_the_queue_and_is_within_a_tenth_of_the_real_on
     .await;
     check(
         Window::new(1_000, 3_600.0).serve(),
-        Policy::new(),
+        Policy::new().pacing(Pacing::Even),
         read,
         950,
         Pace,

@@ -9,7 +9,7 @@ use std::{
 use super::{Place, Stage, release};
 use crate::{
     gate::{Host, Locked, OpenStream, receipt::OpenBill},
-    pace::{Answer, Refusal},
+    pace::{Answer, Call, Refusal},
 };
 
 /// What a refusal means for the call.
@@ -18,6 +18,12 @@ pub(crate) struct Setback {
     pub refusal: Refusal,
     /// The least wait before a retry, or `None` if that would fail the call.
     pub retry_in: Option<Duration>,
+}
+
+/// The last hop of a call that was redirected to another host beneath the layer.
+pub(crate) struct Elsewhere {
+    pub host: Arc<Host>,
+    pub call: Call,
 }
 
 impl Place {
@@ -51,30 +57,26 @@ impl Place {
         self.call.costs.extend_from_slice(&answer.needs);
         Some(Setback {
             refusal,
-            retry_in: self.wait_before_retry(&host, refusal.own_backoff),
+            retry_in: self.wait_after_refusal(&self.call, &host, &refusal),
         })
     }
 
-    /// The call was redirected beneath the layer, and `other` gave the answer.
-    pub fn on_answer_from(&mut self, other: &Arc<Host>, answer: &Answer) -> Option<Setback> {
+    /// The call was redirected beneath the layer, and another host gave the answer.
+    pub fn on_answer_from(&mut self, hop: &Elsewhere, answer: &Answer) -> Option<Setback> {
         let ticket = self.ticket.as_ref()?;
         let took = self.host.lock().now - ticket.departed();
         self.on_answer(&Answer {
             is_stream: answer.is_stream,
             ..Answer::bare()
         });
-        let mut other = other.lock();
-        let mut refusal = other.on_redirected_answer(&self.call, took, answer);
+        let mut other = hop.host.lock();
+        let refusal = other.on_redirected_answer(&hop.call, took, answer);
         other.dispatch();
         // The retry will not queue at the other host, so it sits out that hold alone.
-        let refusal = refusal.as_mut()?;
-        refusal.own_backoff = self
-            .wait_before_retry(&other, refusal.own_backoff)
-            .unwrap_or_default();
-        Some(Setback {
-            refusal: *refusal,
-            retry_in: self.wait_before_retry(&other, refusal.own_backoff),
-        })
+        let mut refusal = refusal?;
+        let retry_in = self.wait_after_refusal(&hop.call, &other, &refusal);
+        refusal.own_backoff = retry_in.unwrap_or_default();
+        Some(Setback { refusal, retry_in })
     }
 
     /// The call's last attempt ended in a fault.
@@ -84,15 +86,30 @@ impl Place {
 
     /// The least wait before another attempt that follows this backoff, or `None` if that would fail the call.
     pub fn retry_in(&self, backoff: Duration) -> Option<Duration> {
-        self.wait_before_retry(&self.host.lock(), backoff)
+        self.wait_before_retry(&self.call, &self.host.lock(), backoff)
     }
 
-    fn wait_before_retry(&self, host: &Locked<'_>, backoff: Duration) -> Option<Duration> {
+    fn wait_after_refusal(
+        &self,
+        call: &Call,
+        host: &Locked<'_>,
+        refusal: &Refusal,
+    ) -> Option<Duration> {
+        self.wait_before_retry(call, host, refusal.own_backoff)
+            .filter(|_| !refusal.is_final)
+    }
+
+    fn wait_before_retry(
+        &self,
+        call: &Call,
+        host: &Locked<'_>,
+        backoff: Duration,
+    ) -> Option<Duration> {
         let now = host.now;
         let wait = host
             .inner
             .state
-            .check(&self.call, &host.inner.policy.rules, now)
+            .check(call, &host.inner.policy.rules, now)
             .ok()?;
         Some(backoff.max(wait.at_least - now)).filter(|wait| *wait <= self.wait_left())
     }

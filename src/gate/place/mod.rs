@@ -7,14 +7,14 @@ use std::{pin::Pin, sync::Arc, task::Waker, time::Duration};
 
 use tokio::time::Sleep;
 
-pub(crate) use self::answer::Setback;
+pub(crate) use self::answer::{Elsewhere, Setback};
 use super::{
     ExpectedWait, Flush, Host, Locked, OpenStream, lapse::Watch, queue::Decision, receipt::OpenBill,
 };
 use crate::{
     Error,
     error::Failure,
-    pace::{Call, Ending, Estimate, Reason, Ticket, Time},
+    pace::{Call, Denial, Ending, Estimate, Reason, Ticket, Time},
 };
 
 /// A request as it was read under the policy of one host or scope.
@@ -256,6 +256,19 @@ impl Place {
         self.max_wait.map_or(Duration::MAX, |max_wait| {
             max_wait.saturating_sub(self.waited + self.waited_elsewhere)
         })
+    }
+
+    /// The server has asked for this wait before the call. It fails the call where a hold of that length would.
+    pub fn delay(&mut self, wait: Duration) -> Result<(), Error> {
+        let failure = if wait > self.host.policy().rules.max_pause && !self.call.bulk {
+            Failure::Denied(Denial::Held { left: wait })
+        } else if wait > self.wait_left() {
+            Failure::WaitTooLong { needs: Some(wait) }
+        } else {
+            self.back_off(wait);
+            return Ok(());
+        };
+        Err(Error::new(self.host.name.clone(), failure))
     }
 
     /// Waits alone for this long before the next attempt queues.

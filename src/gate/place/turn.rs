@@ -24,7 +24,9 @@ impl Place {
         loop {
             let wake_at = match self.stage {
                 Stage::Admitted { .. } | Stage::InFlight => return Poll::Ready(Ok(())),
-                Stage::BackingOff(until) if self.host.clock.now() < until => Ok(until),
+                Stage::BackingOff(until) if self.host.clock.now() < until => {
+                    Ok(self.host.clock.next_look(until))
+                }
                 Stage::Outside | Stage::BackingOff(_) => self.arrive(cx),
                 Stage::Queued(slot) => self.look_in(slot, false, cx),
             };
@@ -40,7 +42,10 @@ impl Place {
         let mut host = self.host.lock();
         let is_new = self.order.is_none();
         let order = *self.order.get_or_insert(host.inner.next_order);
-        host.inner.next_order += u64::from(is_new);
+        if is_new {
+            host.inner.next_order += 1;
+            host.state().on_arrival(&mut self.call, host.now);
+        }
         self.stage = Stage::Outside;
         if host.may_skip_queue(&self.call).map_err(Failure::Denied)? {
             let ticket = host.admit(&self.call, &mut self.ticket, order, self.watch.as_ref());
@@ -124,7 +129,7 @@ impl Place {
             .filter(|(keeper, _)| *keeper == slot)
         {
             *set_for = inner.next_plan;
-            wake_at = wake_at.min(inner.next_plan);
+            wake_at = wake_at.min(self.host.clock.next_look(inner.next_plan));
             if !inner.holders.is_empty() {
                 wake_at = wake_at.min(now + lapse::ROUND);
             }

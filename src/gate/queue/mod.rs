@@ -176,6 +176,14 @@ impl Queue {
         self.waiting += 1;
     }
 
+    /// The first call of each lane, and how many wait in that lane.
+    pub fn demand(&self) -> impl Iterator<Item = (&Call, usize)> {
+        self.lanes.values().filter_map(|lane| {
+            let (_, slot) = lane.line.first_key_value()?;
+            Some((&self.waiters[*slot].call, lane.line.len()))
+        })
+    }
+
     /// Whether some lane may have calls that need different things.
     pub fn has_mixed_lanes(&self) -> bool {
         self.lanes.keys().any(|key| key.route == Id::EMPTY)

@@ -103,8 +103,6 @@ impl Plan {
 /// A lane's place among the lanes. The first field that differs decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct LaneRank {
-    /// A call that is likely to be refused for its own sake is a poor scout, so it goes last while one is needed.
-    scout_refusals: Option<(bool, u8)>,
     is_bulk: bool,
     /// The requests that its first call counts as, or at most 1 once that call has let enough others pass.
     cost: u64,
@@ -155,6 +153,7 @@ impl Queue {
             now,
             has_open_bills,
         };
+        let scout = self.admit_scout(&mut planner);
         let mut ranks: BinaryHeap<_> = firsts
             .map(|(key, first, last_served)| planner.rank(key, first, last_served))
             .collect();
@@ -163,7 +162,8 @@ impl Queue {
             let LaneRank { key, order, .. } = rank;
             let lane = &self.lanes[&key];
             let slot = lane.line[&order];
-            let Some(wait) = planner.decide(slot, &self.waiters[slot]) else {
+            let wait = (scout != Some(slot)).then(|| planner.decide(slot, &self.waiters[slot]));
+            let Some(wait) = wait.flatten() else {
                 let next = lane.line.range(order + 1..).next();
                 let spent = planner.plan.spent;
                 ranks.extend(next.map(|(_, slot)| planner.rank(key, &self.waiters[*slot], spent)));
@@ -173,13 +173,40 @@ impl Queue {
             // The lane is blocked, but a call further back whose `max_wait` runs out cannot be left waiting.
             for &(deadline, later) in lane.deadlines.iter().filter(|(_, later)| *later >= order) {
                 let slot = lane.line[&later];
-                if !planner.decide_if_due(slot, &self.waiters[slot], &wait) {
+                if scout != Some(slot) && !planner.decide_if_due(slot, &self.waiters[slot], &wait) {
                     planner.plan.next = planner.plan.next.min(deadline);
                     break;
                 }
             }
         }
         planner.plan
+    }
+
+    /// After a hold, admits the best scout among the calls that may go. Returns its slot.
+    fn admit_scout(&self, planner: &mut Planner<'_, impl Desk>) -> Option<usize> {
+        let (state, rules, now) = (planner.desk.state(), planner.rules, planner.now);
+        if !state.is_recovering() || now < state.held_until() {
+            return None;
+        }
+        // Refused calls keep their places, so a lane has them at its front and its newest call at its back.
+        let ends = (self.lanes.values())
+            .flat_map(|lane| [lane.line.first_key_value(), lane.line.last_key_value()]);
+        let mut candidates: Vec<_> = (ends.flatten())
+            .map(|(order, slot)| (state.scout_rank(&self.waiters[*slot].call, *order), *slot))
+            .collect();
+        candidates.sort_unstable();
+        let (_, slot) = candidates.into_iter().find(|(_, slot)| {
+            let call = &self.waiters[*slot].call;
+            let wait = planner.desk.check(call, rules, now);
+            wait.is_ok_and(|wait| wait.is_over()) && planner.desk.is_turn(call, rules, now)
+        })?;
+        let waiter = &self.waiters[slot];
+        let ticket = planner.admit(waiter);
+        planner
+            .plan
+            .decisions
+            .push((slot, waiter.order, Ok(ticket)));
+        Some(slot)
     }
 
     /// Admits to `state` the calls that a plan admitted on a copy, as far as they still wait and the rules still let
@@ -225,9 +252,6 @@ impl<D: Desk> Planner<'_, D> {
 
         let has_let_enough_pass = passed >= cost.max(1) * PASSING_FACTOR;
         Reverse(LaneRank {
-            scout_refusals: state
-                .is_scouting()
-                .then(|| (state.is_poor_scout(first.call.route.id), key.scout_refusals)),
             is_bulk: key.bulk,
             gives_way: !standing.is_in_doubt && !has_let_enough_pass,
             cost: if has_let_enough_pass {

@@ -201,7 +201,9 @@ impl RouteCosts {
                 1
             };
         } else {
-            known.on_fall(fall, used, count);
+            // A count that lags falls by what earlier calls took, so it cannot show that this one is dear.
+            let is_telling = |fall: &Fall| !is_lagging || fall.seen <= 1;
+            known.on_fall(fall.filter(is_telling), used, count);
         }
     }
 

@@ -23,6 +23,8 @@ pub(in crate::pace) struct Lag {
     span: Duration,
     /// When the first of an unbroken run of full counts came.
     full_since: Option<Time>,
+    /// The reset that it stated. A count that is full again after that has not stood still.
+    full_until: Option<Time>,
     /// When a refusal last lengthened the span. The calls that were in flight then say nothing new.
     lengthened: Time,
 }
@@ -45,9 +47,17 @@ impl Lag {
             self.full_since = None;
             return;
         }
-        let Some(since) = self.full_since else {
+        let is_new_window =
+            self.trial.is_some() && self.full_until.is_some_and(|reset| reset <= count.departed);
+        let Some(since) = self.full_since.filter(|_| !is_new_window) else {
             self.full_since = Some(count.now);
-            return self.support(count.window, count.now);
+            self.full_until = count
+                .reset
+                .map(|reset| reset.earliest.max(count.now + FIRST_SPAN));
+            if !is_new_window {
+                self.support(count.window, count.now);
+            }
+            return;
         };
         let stood_still = count.departed - since;
         if stood_still > MAX_SPAN {

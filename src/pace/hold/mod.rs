@@ -2,7 +2,7 @@
 
 mod fleet;
 
-use std::time::Duration;
+use std::{cmp::Reverse, time::Duration};
 
 use arrayvec::ArrayVec;
 
@@ -43,6 +43,27 @@ pub(super) enum Prospect {
     Unknown,
     /// The same, and the refused call has used its last attempt.
     CallSpent,
+}
+
+/// How good a scout a waiting call would be. The least is the best, and the first field that differs decides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ScoutRank {
+    is_on_poor_route: bool,
+    record: ScoutRecord,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum ScoutRecord {
+    /// It has been refused again after another call's scouting. Under a tight limit only scouts are accepted, so without
+    /// a turn it would use up its attempts.
+    PassedOver { order: u64 },
+    /// Refusals may be about URLs, and the newest call is the least likely to be like those that were refused.
+    NotRefused { is_bulk: bool, order: Reverse<u64> },
+    Refused {
+        as_scout: u32,
+        is_bulk: bool,
+        order: u64,
+    },
 }
 
 #[derive(Clone, Debug, Default)]
@@ -87,6 +108,38 @@ impl Hold {
         !self.is_accepting
     }
 
+    pub fn is_recovering(&self) -> bool {
+        !self.is_accepting && self.began.at > Time::PAST
+    }
+
+    pub fn scout_rank(&self, call: &Call, order: u64) -> ScoutRank {
+        let History {
+            refusals,
+            as_scout,
+            is_to_blame,
+            ..
+        } = call.history;
+        let is_bulk = call.bulk;
+        let record = match refusals {
+            0 => ScoutRecord::NotRefused {
+                is_bulk,
+                order: Reverse(order),
+            },
+            2.. if as_scout == 0 && !is_to_blame && self.streak <= 1 => {
+                ScoutRecord::PassedOver { order }
+            }
+            _ => ScoutRecord::Refused {
+                as_scout,
+                is_bulk,
+                order,
+            },
+        };
+        ScoutRank {
+            is_on_poor_route: self.is_poor_scout(call.route.id),
+            record,
+        }
+    }
+
     pub fn streak(&self) -> u32 {
         self.streak
     }
@@ -102,7 +155,7 @@ impl Hold {
 
     /// Whether calls to another route should scout first. A route that has been passed over once gets the
     /// next turn, because under a tight limit only scouts are accepted.
-    pub fn is_poor_scout(&self, route: Id) -> bool {
+    fn is_poor_scout(&self, route: Id) -> bool {
         self.suspect(route)
             .is_some_and(|suspect| suspect.has_scouted || self.accepted_through <= suspect.since)
     }
@@ -139,7 +192,10 @@ impl Hold {
             return Ok(());
         }
         let next_scout = self.until.max(self.scouts.next());
-        if self.gave_up(call.bulk || rules.patient) && next_scout > now {
+        // A call that came after the last scout left may be for a URL that the host accepts, so it waits for the next.
+        let saw_scout_refused =
+            (call.history.arrived).is_some_and(|arrived| arrived.seq < self.began.seq);
+        if self.gave_up(call.bulk || rules.patient) && saw_scout_refused && next_scout > now {
             return Err(Denial::GaveUp {
                 next_scout: Some(next_scout - now),
             });

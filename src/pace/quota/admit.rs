@@ -115,7 +115,9 @@ impl Budget {
         let mut wait = Wait::none(context.now);
         match self.check_meters(lookup, call, context, &mut wait) {
             Ok(()) => wait.until - context.now > doubt.allowance,
-            Err(Denial::Held { left }) => left > doubt.allowance,
+            Err(Denial::Held { left } | Denial::Spent { left }) => {
+                left.min(context.rules.max_hold) > doubt.allowance
+            }
             Err(_) => lookup.guess.is_some(),
         }
     }
@@ -177,6 +179,15 @@ impl Budget {
         if doubt.is_none_or(|doubt| !self.is_test(doubt, lookup, call, context)) {
             for meter in self.drawn(lookup, &call.route) {
                 meter.estimate(call, backlog, start, context, estimate);
+            }
+        }
+    }
+
+    /// This many calls like `call` wait.
+    pub fn on_waiting(&mut self, call: &Call, calls: usize, context: Context<'_>) {
+        for draw in self.routes.look_up(&call.route).draws {
+            if let Some(meter) = self.meters.get_for_others(draw.meter(&call.route)) {
+                meter.on_waiting(call, calls, context);
             }
         }
     }

@@ -37,6 +37,8 @@ pub(super) struct Charge {
     meter: Id,
     basis: Basis,
     cost: i64,
+    /// It took the last of the credit, so later calls were to wait for the reset in any case.
+    was_last: bool,
     /// The quota's running totals: sent with this call, and finished before it.
     sent: i64,
     done: i64,

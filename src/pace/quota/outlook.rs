@@ -51,8 +51,8 @@ pub(super) struct Outlook {
     trickle: Trickle,
     refill: Refill,
     unstated_reset: UnstatedReset,
-    /// A call has gone without credit, so the job is longer than one window.
-    has_run_dry: bool,
+    /// The end of the last window in which more calls waited than were left.
+    excess_demand_until: Time,
 }
 
 /// The facts about a quota, as one step finds them.
@@ -287,9 +287,14 @@ impl Outlook {
         }
     }
 
-    /// Whether the last unit may wait for a test even if that keeps it longer than its spreading would.
-    pub fn has_run_dry(&self) -> bool {
-        self.has_run_dry
+    /// More calls wait than are left in the window that ends at `reset`.
+    pub fn on_excess_demand(&mut self, reset: Time) {
+        self.excess_demand_until = self.excess_demand_until.max(reset);
+    }
+
+    /// Whether more calls have waited than were left, in this window or the last.
+    pub fn had_excess_demand(&self, terms: &Terms, now: Time) -> bool {
+        now < self.excess_demand_until + self.window(terms)
     }
 
     /// How long `amount` takes to come back, if the quota is believed to be a token bucket.
@@ -311,14 +316,13 @@ impl Outlook {
     }
 
     /// A call is about to be charged near the end of the credit, where its answer can test the log.
-    pub fn on_send(&mut self, seq: u64, basis: Basis, books: Books<'_>) {
+    pub fn on_send(&mut self, seq: u64, books: Books<'_>) {
         let Books {
             terms,
             ledger,
             log,
             context,
         } = books;
-        self.has_run_dry |= basis != Basis::Credit;
         if terms.limit.is_none() || self.window.bound().is_none() {
             return;
         }
@@ -359,7 +363,8 @@ impl Outlook {
 
     pub fn on_spend(&mut self, cost: i64, departed: Time, terms: &Terms) {
         if self.window.bound().is_none() || self.tight_window(terms).is_some() {
-            self.departures.on_send(cost, departed, self.span(terms));
+            self.departures
+                .on_send_no_later(cost, departed, self.span(terms));
         }
     }
 
@@ -373,8 +378,8 @@ impl Outlook {
         if seen.answer.kind.is_refusal() && self.window.bound().is_none() {
             return;
         }
-        let max_hold = seen.context.rules.max_hold;
-        let stated = quota.reset_in.unwrap_or_default().min(max_hold);
+        let furthest = seen.context.rules.furthest_reset();
+        let stated = quota.reset_in.unwrap_or_default().min(furthest);
         let tested = self.window.untested();
         let (least, most) = match quota.reset_is_absolute {
             // The wait was read against a `Date` that is rounded down to the second.
@@ -384,7 +389,7 @@ impl Outlook {
             ),
             false => (stated, stated),
         };
-        let most = most.min(max_hold).saturating_add(reset.grain);
+        let most = most.min(furthest).saturating_add(reset.grain);
         if self.window.is_outdated(most, seen.context.now) {
             self.window = Window::default();
             self.comeback = Comeback::default();

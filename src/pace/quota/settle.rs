@@ -28,11 +28,19 @@ pub(in crate::pace) struct Shortage {
     pub may_refill: bool,
     /// The call went by a guess about one of them, or to test one.
     pub was_provoked: bool,
+    /// The call costs more than the whole of a quota that the answer states. If it states none, the quota is one that the
+    /// call was charged to.
+    pub is_too_large: bool,
 }
 
 impl Shortage {
     pub fn explains_refusal(&self) -> bool {
         !self.short.is_empty()
+    }
+
+    /// Whether the answer itself states the quota that the call is too large for.
+    pub fn is_stated_too_large(&self) -> bool {
+        self.is_too_large && !self.stated.is_empty()
     }
 
     fn add(&mut self, meter: &Meter, seen: &Observation<'_>) {
@@ -164,6 +172,7 @@ impl Budget {
         let kind_if_uncounted = if is_alone { Kind::Spread } else { Kind::Logged };
         let is_short = meter.on_stated(quota, kind_if_uncounted, seen);
         shortage.stated.push(id);
+        shortage.is_too_large |= meter.is_too_small(seen);
         if is_short {
             shortage.add(meter, seen);
             // That a route or an owner has a count of its own is a guess too. The retry waits for the count that this
@@ -237,6 +246,9 @@ impl Budget {
             bucket: answer.signals.quotas.iter().find_map(Quota::bucket_id),
             expired: &expired,
         };
+        if let Some(last_hop) = &answer.redirected_to {
+            self.routes.learn(last_hop, lesson);
+        }
         self.routes.learn(route, lesson).is_empty()
     }
 
@@ -263,6 +275,7 @@ impl Budget {
             else {
                 continue;
             };
+            shortage.is_too_large |= shortage.stated.is_empty() && meter.is_too_small(seen);
             if !shortage.stated.is_empty() || is_route_unlimited {
                 meter.refund(&charge, ticket, now);
             } else if answer.signals.cached && !answer.kind.is_refusal() {

@@ -9,27 +9,44 @@ use super::{
 use crate::pace::{Pacing, Time, guess::FIRST_ALLOWANCE, time::scale};
 
 const MAX_ADAPTIVE_GAP: Duration = Duration::from_secs(3);
+/// Spreading a whole tail takes at most one part in this many of a window.
+const MAX_SPREAD_SHARE: u32 = 5;
 
 /// The last tenth of a quota, which adaptive pacing spreads.
 pub(super) fn tail(size: i64) -> i64 {
     (size + 5) / 10
 }
 
-/// How long after the last call one with credit goes.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Gap {
-    pub by_policy: Duration,
-    /// A longer gap that makes the last unit a test of the window's length.
-    pub for_test: Duration,
+/// Whether spreading a tail in this window takes so little time that it matters to nobody.
+pub(super) fn is_brief(window: Duration) -> bool {
+    window / MAX_SPREAD_SHARE <= FIRST_ALLOWANCE
+}
+
+/// How much of the tail is spread. A token bucket refills as its tail is spread, so that part stays unspent, and a job ends
+/// later by the time that it takes to come back. That time is kept to a wait that matters to nobody.
+fn spread_units(outlook: &Outlook, books: Books<'_>) -> i64 {
+    let soon_back =
+        (outlook.token_time(1)).map(|unit| FIRST_ALLOWANCE.div_duration_f64(unit) as i64);
+    tail(books.terms.size).min(soon_back.unwrap_or(i64::MAX))
 }
 
 /// How much of this `spare` credit can go at once, before calls are spaced.
-pub(super) fn unspaced(spare: i64, books: Books<'_>) -> i64 {
+pub(super) fn unspaced(spare: i64, outlook: &Outlook, books: Books<'_>) -> i64 {
     match books.context.rules.pacing {
-        Pacing::Adaptive => spare - tail(books.terms.size),
-        Pacing::Burst => spare,
+        Pacing::Adaptive if outlook.had_excess_demand(books.terms, books.context.now) => {
+            spare - spread_units(outlook, books)
+        }
+        Pacing::Adaptive | Pacing::Burst => spare,
         Pacing::Even => 0,
     }
+}
+
+/// The longest gap between calls of `cost` in the tail.
+fn longest_gap(cost: i64, outlook: &Outlook, books: Books<'_>) -> Duration {
+    let calls = (tail(books.terms.size) as f64 / cost as f64)
+        .ceil()
+        .max(1.0);
+    scale(outlook.window(books.terms) / MAX_SPREAD_SHARE, 1.0 / calls).min(MAX_ADAPTIVE_GAP)
 }
 
 /// About how long calls of `cost` take to spend `amount` of this `spare` credit.
@@ -40,7 +57,7 @@ pub(super) fn time_for(
     outlook: &Outlook,
     books: Books<'_>,
 ) -> Duration {
-    let at_once = unspaced(spare, books).max(0);
+    let at_once = unspaced(spare, outlook, books).max(0);
     let (spaced, all_spaced) = ((amount - cost - at_once).max(0), (spare - at_once).max(1));
     let span = match books.ledger.reset() {
         Some(reset) => reset.likely - books.context.now,
@@ -48,26 +65,25 @@ pub(super) fn time_for(
     };
     let even = scale(span, spaced as f64 / all_spaced as f64);
     match books.context.rules.pacing {
-        Pacing::Adaptive => even.min(scale(MAX_ADAPTIVE_GAP, (spaced / cost) as f64)),
+        Pacing::Adaptive => even.min(scale(
+            longest_gap(cost, outlook, books),
+            (spaced / cost) as f64,
+        )),
         Pacing::Even | Pacing::Burst => even,
     }
 }
 
-pub(super) fn gap(demand: Demand, outlook: &Outlook, books: Books<'_>) -> Gap {
+/// How long after the last call one with credit goes.
+pub(super) fn gap(demand: Demand, outlook: &Outlook, books: Books<'_>) -> Duration {
     let context = books.context;
     let spare = books.ledger.credit() - demand.reserve;
     if context.share > 1 || context.rules.pacing == Pacing::Even {
-        let by_policy = even(demand, spare, outlook, books).saturating_mul(context.share);
-        return Gap {
-            by_policy,
-            ..Gap::default()
-        };
+        even(demand, spare, outlook, books).saturating_mul(context.share)
+    } else if demand.cost <= unspaced(spare, outlook, books) {
+        Duration::ZERO
+    } else {
+        adaptive(demand, spare, outlook, books)
     }
-    let is_plenty = spare - demand.cost >= tail(books.terms.size);
-    if context.rules.pacing == Pacing::Burst || is_plenty {
-        return Gap::default();
-    }
-    adaptive(demand, spare, outlook, books)
 }
 
 fn even(demand: Demand, spare: i64, outlook: &Outlook, books: Books<'_>) -> Duration {
@@ -90,21 +106,21 @@ fn even(demand: Demand, spare: i64, outlook: &Outlook, books: Books<'_>) -> Dura
     }
 }
 
-fn adaptive(demand: Demand, spare: i64, outlook: &Outlook, books: Books<'_>) -> Gap {
+fn adaptive(demand: Demand, spare: i64, outlook: &Outlook, books: Books<'_>) -> Duration {
     let calls = calls_left(demand, spare);
     let toward = |aim: Time, gaps: f64| scale(aim - demand.last_charged, 1.0 / gaps);
-    let mut for_test = Duration::ZERO;
     let gap = match books.ledger.reset() {
         Some(reset) => match outlook.aim(demand.cost, reset, demand.last_charged, books) {
             Aim::Before(back) => toward(back, calls + 1.0),
-            Aim::At(reset) => toward(reset, calls),
-            Aim::Test(moment) => {
-                let gap = toward(moment, calls);
-                if calls == 1.0 && outlook.has_run_dry() && gap <= FIRST_ALLOWANCE {
-                    for_test = gap;
-                }
-                gap
+            // The last unit is not smoothed but aimed: it finds out when a short window really ends, which saves up to a
+            // second in each later window.
+            Aim::At(moment) if calls == 1.0 && toward(moment, 1.0) <= MAX_ADAPTIVE_GAP => {
+                return toward(moment, 1.0);
             }
+            Aim::Test(moment) if calls == 1.0 && toward(moment, 1.0) <= FIRST_ALLOWANCE => {
+                return toward(moment, 1.0);
+            }
+            Aim::At(moment) | Aim::Test(moment) => toward(moment, calls),
         },
         // Answers are on their way with the next reset.
         None if outlook.longest_reset().is_some() => Duration::ZERO,
@@ -114,10 +130,7 @@ fn adaptive(demand: Demand, spare: i64, outlook: &Outlook, books: Books<'_>) -> 
             0.5 + emptiness(demand, spare, books),
         ),
     };
-    Gap {
-        by_policy: gap.min(MAX_ADAPTIVE_GAP),
-        for_test,
-    }
+    gap.min(longest_gap(demand.cost, outlook, books))
 }
 
 fn calls_left(demand: Demand, spare: i64) -> f64 {

@@ -63,15 +63,22 @@ impl Uncounted {
         } = demand;
         let allowed = (terms.size - reserve) / i64::from(context.share) - cost;
         let has_room = log.falls_to(allowed.max(0), context.now, self.span(terms.window));
-        let until = has_room
-            .max(last_charged + self.gap(cost, books))
-            .min(last_charged + context.rules.max_hold);
+        let bounded = |until: Time| until.min(last_charged + context.rules.max_hold);
+        let until = bounded(has_room.max(last_charged + self.gap(cost, books)));
         match self.lone.spacing(context.now) {
-            // An answer can bring the log's room forward, but never the gap.
-            _ if terms.window.is_some() && log.awaits_answers() => {
-                wait.soft(until, Reason::Pace, claim)
+            _ if terms.window.is_some() => {
+                // The gap only smooths, except among workers that cannot see each other.
+                let needed = if context.share > 1 {
+                    until
+                } else {
+                    bounded(has_room)
+                };
+                match log.awaits_answers() {
+                    true => wait.soft(needed, Reason::Pace, claim),
+                    false => wait.firm(needed, Reason::Pace, claim),
+                }
+                wait.untested(until, Reason::Pace, claim);
             }
-            _ if terms.window.is_some() => wait.firm(until, Reason::Pace, claim),
             // The log is too coarse for a short guessed window, and the gap alone keeps to it.
             Spacing::Spread(trial) if terms.kind == Kind::Spread => wait.by_guess(
                 last_charged + self.gap(cost, books),

@@ -3,11 +3,11 @@
 //! The call joins the queue of each endpoint that cannot take it at once. It goes to the first that admits it, and
 //! leaves the other queues. So nothing is estimated or polled, and each endpoint's own rules decide when it has room.
 
+mod address;
 mod estimate;
 
 use std::{
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -15,6 +15,7 @@ use std::{
 use http::Extensions;
 use tokio::time::Sleep;
 
+use self::address::Address;
 use super::{reading, way::Way};
 use crate::{Error, RateLimitLayer, Request, error::Failure, pace::Time, policy::Destination};
 
@@ -22,9 +23,7 @@ use crate::{Error, RateLimitLayer, Request, error::Failure, pace::Time, policy::
 const LOOK_FOR_RECOVERY: Duration = Duration::from_secs(10);
 
 pub(super) struct Failover {
-    destinations: Arc<[Destination]>,
-    /// What follows the base in the request's URL.
-    rest: String,
+    address: Box<Address>,
     /// In the order of preference.
     choices: Vec<Choice>,
     /// The choice that took the last attempt, or is to take the next.
@@ -101,12 +100,14 @@ impl Failover {
         if layer.shared.endpoints.is_empty() {
             return Ok(None);
         }
-        let Some((destinations, rest)) = layer.shared.endpoints.find(request.view().target) else {
+        let view = request.view();
+        let Some(asked) = layer.shared.endpoints.find(view.target) else {
             return Ok(None);
         };
-        let mut choices = Vec::with_capacity(destinations.len());
-        for (position, destination) in destinations.iter().enumerate() {
-            if request.point_at(destination, &rest) {
+        let address = Box::new(Address::new(asked, view.headers));
+        let mut choices = Vec::with_capacity(address.destinations().len());
+        for (position, destination) in address.destinations().iter().enumerate() {
+            if address.point(request, position) {
                 let view = reading::view(request, extensions);
                 choices.push(Choice {
                     position,
@@ -116,8 +117,7 @@ impl Failover {
             }
         }
         Ok((!choices.is_empty()).then_some(Failover {
-            destinations,
-            rest,
+            address,
             choices,
             chosen: 0,
             is_decided: false,
@@ -136,8 +136,12 @@ impl Failover {
         &mut self.choices[self.chosen].way
     }
 
+    pub fn ways_mut(&mut self) -> impl Iterator<Item = &mut Way> {
+        self.choices.iter_mut().map(|choice| &mut choice.way)
+    }
+
     fn destination(&self) -> &Destination {
-        &self.destinations[self.choices[self.chosen].position]
+        &self.address.destinations()[self.choices[self.chosen].position]
     }
 
     fn now(&self) -> Time {
@@ -159,8 +163,8 @@ impl Failover {
     ) -> Result<(), Error> {
         self.is_decided = false;
         for choice in &mut self.choices {
-            let destination = &self.destinations[choice.position];
-            if choice.way.passage.is_outdated() && request.point_at(destination, &self.rest) {
+            let destination = &self.address.destinations()[choice.position];
+            if choice.way.passage.is_outdated() && self.address.point(request, choice.position) {
                 let view = reading::view(request, extensions);
                 choice.way.renew(layer, &view, destination.scope)?;
                 if let Standing::Denied(closure) = &mut choice.standing {
@@ -173,7 +177,7 @@ impl Failover {
 
     /// Whether the endpoint has not failed this call, and its last attempt for any call did not end in a fault.
     fn is_sound(&self, choice: &Choice, now: Time) -> bool {
-        let health = &self.destinations[choice.position].health;
+        let health = &self.address.destinations()[choice.position].health;
         choice.closure(now).is_none() && health.avoided_until().is_none()
     }
 
@@ -195,7 +199,7 @@ impl Failover {
                 return Poll::Pending;
             }
             let clock = self.way().host().clock;
-            ready!(clock.poll_until(ask_again, &mut self.timer, cx));
+            ready!(clock.poll_until(clock.next_look(ask_again), &mut self.timer, cx));
         }
         Poll::Ready(Ok(()))
     }
@@ -206,7 +210,7 @@ impl Failover {
         let (has_sound_choice, mut ask_again) = (self.has_sound_choice(now), Time::NEVER);
         let waited = self.waited + (now - self.waiting_since);
         for (index, choice) in self.choices.iter_mut().enumerate() {
-            let health = &self.destinations[choice.position].health;
+            let health = &self.address.destinations()[choice.position].health;
             let mut avoided_until = health.avoided_until().filter(|_| has_sound_choice);
             if self.is_on_last_attempt {
                 avoided_until = avoided_until.map(|until| until.max(now + LOOK_FOR_RECOVERY));
@@ -257,7 +261,10 @@ impl Failover {
     /// Points the request at the chosen endpoint. Returns false if the call must wait for another turn.
     pub fn depart<R: Request>(&mut self, request: &mut R) -> bool {
         self.is_decided = false;
-        let may_leave = request.point_at(self.destination(), &self.rest) && self.way_mut().depart();
+        let may_leave = self
+            .address
+            .point(request, self.choices[self.chosen].position)
+            && self.way_mut().depart();
         if !may_leave {
             self.resume();
         }

@@ -2,13 +2,10 @@
 
 use std::any::Any;
 
-use http::{Extensions, Uri};
+use http::{Extensions, HeaderMap, Uri};
 
 use super::sealed;
-use crate::{
-    RequestView, ResponseView,
-    policy::{Destination, Target},
-};
+use crate::{RequestView, ResponseView, policy::Target};
 use crate::{body::Recorded, service::replay::Replay};
 
 #[inline]
@@ -39,13 +36,12 @@ impl<B: 'static> sealed::Request for http::Request<B> {
         Some(with_body(self, replay.copy(self.body())?))
     }
 
-    fn point_at(&mut self, endpoint: &Destination, rest: &str) -> bool {
-        let Ok(uri) = Uri::try_from(endpoint.url(rest)) else {
-            return false;
-        };
-        *self.uri_mut() = uri;
-        endpoint.put_headers(self.headers_mut());
-        true
+    fn set_url(&mut self, url: &str) -> bool {
+        url.parse().map(|uri| *self.uri_mut() = uri).is_ok()
+    }
+
+    fn headers_mut(&mut self) -> &mut HeaderMap {
+        self.headers_mut()
     }
 
     fn take_over(&self) -> bool {

@@ -13,11 +13,7 @@ pub trait Request: sealed::Request {}
 pub trait Response: sealed::Response {}
 
 pub(crate) mod sealed {
-    use crate::{
-        RequestView, ResponseView,
-        policy::{Destination, Target},
-        service::replay::Replay,
-    };
+    use crate::{RequestView, ResponseView, policy::Target, service::replay::Replay};
 
     pub trait Request: Sized {
         fn view(&self) -> RequestView<'_>;
@@ -25,9 +21,10 @@ pub(crate) mod sealed {
         /// A copy for the next attempt, if the body allows one.
         fn copy(&self, replay: &Replay) -> Option<Self>;
 
-        /// Gives it the endpoint's headers, and the endpoint's URL with `rest` after the base. Returns false, and
-        /// changes nothing, if that is too long for a URL.
-        fn point_at(&mut self, endpoint: &Destination, rest: &str) -> bool;
+        /// Returns false, and changes nothing, if `url` is not valid.
+        fn set_url(&mut self, url: &str) -> bool;
+
+        fn headers_mut(&mut self) -> &mut http::HeaderMap;
 
         /// Readies a copy to be sent. Returns false if its body has been lost since it was made.
         fn take_over(&self) -> bool {

@@ -2,15 +2,12 @@
 
 use std::any::Any;
 
-use http::Extensions;
+use http::{Extensions, HeaderMap};
 use reqwest::Url;
 
 use super::sealed;
 use crate::service::replay::Replay;
-use crate::{
-    RequestView, ResponseView,
-    policy::{Destination, Target},
-};
+use crate::{RequestView, ResponseView, policy::Target};
 
 /// The host that reqwest gives a response that was converted from an `http::Response`.
 const NO_URL: &str = "no.url.provided.local";
@@ -41,13 +38,12 @@ impl sealed::Request for reqwest::Request {
         self.try_clone()
     }
 
-    fn point_at(&mut self, endpoint: &Destination, rest: &str) -> bool {
-        let Ok(url) = Url::parse(&endpoint.url(rest)) else {
-            return false;
-        };
-        *self.url_mut() = url;
-        endpoint.put_headers(self.headers_mut());
-        true
+    fn set_url(&mut self, url: &str) -> bool {
+        url.parse().map(|url| *self.url_mut() = url).is_ok()
+    }
+
+    fn headers_mut(&mut self) -> &mut HeaderMap {
+        self.headers_mut()
     }
 }
 

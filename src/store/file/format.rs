@@ -58,6 +58,9 @@ struct Quota {
     credit: u64,
     reset: i64,
     held_until: i64,
+    /// When the server last stated it. `max_hold` counts from then. Releases before 0.3 did not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    stated: Option<i64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -193,8 +196,8 @@ impl Entry {
 
     /// Fills in the snapshot of a host that has not been called yet. Returns until when the host is held.
     pub fn recall(&self, snapshot: &mut Snapshot, rules: &Rules, clocks: Clocks) -> Time {
-        let stated_time = |stored| self.local(stored, clocks).min(clocks.now + rules.max_hold);
-        snapshot.facts.budget = self.budget.recall(clocks.now, stated_time);
+        let local = |stored, longest| self.local(stored, clocks).min(clocks.now + longest);
+        snapshot.facts.budget = self.budget.recall(rules, clocks, local);
         for spending in &self.written {
             let (id, per) = (
                 Id::from_number(spending.unit),
@@ -216,7 +219,7 @@ impl Entry {
         snapshot.guesses = self
             .gap
             .map(|gap| self.recall_gap(Duration::from_micros(gap), clocks));
-        stated_time(self.held_until)
+        local(self.held_until, rules.max_hold)
     }
 
     fn recall_gap(&self, gap: Duration, clocks: Clocks) -> snapshot::Guesses {
@@ -259,6 +262,7 @@ impl Budget {
                 .reset
                 .map_or(0, |reset| clocks.to_wall(reset.latest)),
             held_until: clocks.to_wall(quota.held_until),
+            stated: Some((clocks.wall - (clocks.now - quota.ledger.stated_at)).as_micros()),
         });
         let answered = budget.routes.iter().filter(|route| !route.is_assumed);
         let held = budget
@@ -275,19 +279,27 @@ impl Budget {
         }
     }
 
-    /// A quota whose reset has passed says nothing about today.
-    fn recall(&self, now: Time, local: impl Fn(i64) -> Time) -> snapshot::Budget {
+    /// `local` puts a stored time on the layer's clock, and cuts it to a span from now.
+    fn recall(
+        &self,
+        rules: &Rules,
+        clocks: Clocks,
+        local: impl Fn(i64, Duration) -> Time,
+    ) -> snapshot::Budget {
+        // A quota whose reset has passed says nothing about today.
         let current = self
             .quotas
             .iter()
-            .filter(|quota| local(quota.reset.max(quota.held_until)) > now);
-        let quotas: Vec<_> = current.map(|quota| quota.recall(now, &local)).collect();
+            .filter(|quota| local(quota.reset.max(quota.held_until), rules.max_hold) > clocks.now);
+        let quotas: Vec<_> = current
+            .map(|quota| quota.recall(rules, clocks, &local))
+            .collect();
         let held = self
             .held_routes
             .iter()
             .map(|(id, until)| snapshot::Barrier {
                 id: Id::from_number(*id),
-                held_until: local(*until),
+                held_until: local(*until, rules.max_hold),
                 scouts: Default::default(),
                 answers_needed: 1,
             });
@@ -341,7 +353,15 @@ impl Route {
 }
 
 impl Quota {
-    fn recall(&self, now: Time, local: impl Fn(i64) -> Time) -> snapshot::Quota {
+    fn recall(
+        &self,
+        rules: &Rules,
+        clocks: Clocks,
+        local: impl Fn(i64, Duration) -> Time,
+    ) -> snapshot::Quota {
+        let age = self.stated.map_or(Duration::ZERO, |stated| {
+            clocks.wall - Time::from_micros(stated)
+        });
         let (limit, credit) = (self.limit.map(count), count(self.credit));
         snapshot::Quota {
             terms: snapshot::Terms {
@@ -353,15 +373,18 @@ impl Quota {
                 window: self.window.map(Duration::from_micros),
             },
             longest_reset: Duration::ZERO,
-            held_until: local(self.held_until),
+            held_until: local(self.held_until, rules.max_hold),
             born_seq: 0,
             born_cost: 1,
             last_charged: None,
             ledger: snapshot::Ledger {
                 credit,
                 remaining: credit,
-                stated_at: now,
-                reset: Some(snapshot::Reset::exactly(local(self.reset))),
+                stated_at: clocks.now - age,
+                reset: Some(snapshot::Reset::exactly(local(
+                    self.reset,
+                    rules.furthest_reset(),
+                ))),
                 ..Default::default()
             },
             log: Default::default(),

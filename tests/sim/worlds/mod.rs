@@ -24,7 +24,7 @@ use futures_util::future::join_all;
 use http::Request;
 use tokio::{task::JoinSet, time::sleep};
 use tower::{Layer, service_fn};
-use tower_pace::RateLimitLayer;
+use tower_pace::{Pacing, Policy, RateLimitLayer};
 
 pub use self::generate::World;
 use self::{
@@ -62,9 +62,17 @@ pub struct Comparison {
 
 impl Comparison {
     pub fn of(seed: u64) -> Comparison {
+        Comparison::under(seed, Policy::new())
+    }
+
+    fn under(seed: u64, policy: Policy) -> Comparison {
         let world = World::new(seed);
         let paced = on_virtual_time(seed, async {
-            run(&world, Some(RateLimitLayer::new())).await
+            run(
+                &world,
+                Some(RateLimitLayer::builder().policy(policy).build()),
+            )
+            .await
         });
         let plain = on_virtual_time(seed, run(&world, None));
         Comparison {
@@ -110,6 +118,12 @@ impl Comparison {
 
     pub fn harm(&self, rivals: Rivals) -> f64 {
         self.excess(rivals).fold(0.0, f64::max)
+    }
+
+    /// Whether the world is harmed, and would not be if the end of a quota were never spread.
+    pub fn is_harmed_by_spreading(&self) -> bool {
+        let unspread = || Comparison::under(self.world.seed, Policy::new().pacing(Pacing::Burst));
+        self.harm(Rivals::Apart) > 0.0 && unspread().harm(Rivals::Apart) == 0.0
     }
 
     pub fn calls(&self) -> u64 {

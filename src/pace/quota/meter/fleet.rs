@@ -11,7 +11,7 @@ use crate::pace::{
     fleet::{Need, Part, QuotaNews, Stated},
     guess::Evidence,
     log::Log,
-    quota::{Basis, Kind, outlook::Books, spread},
+    quota::{Kind, outlook::Books, spread},
     snapshot,
 };
 
@@ -138,9 +138,11 @@ impl Meter {
         let price = self.price(call, context.now);
         let demand = self.demand(call, price, context);
         let room = match self.terms.kind {
-            Kind::Counted => {
-                spread::unspaced(self.ledger.credit() - demand.reserve, self.books(context))
-            }
+            Kind::Counted => spread::unspaced(
+                self.ledger.credit() - demand.reserve,
+                &self.outlook,
+                self.books(context),
+            ),
             Kind::Concurrent => self.terms.size - self.ledger.in_flight(),
             Kind::Logged => {
                 self.terms.size - demand.reserve - self.log.used(context.now, self.span())
@@ -169,15 +171,14 @@ impl Meter {
                 log: &self.log,
                 context,
             };
-            self.outlook.on_send(
-                first_seq,
-                if spare < 0 {
-                    Basis::Reset
-                } else {
-                    Basis::Credit
-                },
-                books,
-            );
+            self.outlook.on_send(first_seq, books);
+        }
+        // A worker cannot see the calls that wait in the others, so it goes by the fleet's spending. Where spreading is brief
+        // it does not wait for proof, since the guesses learn most from calls that go one at a time.
+        let is_brief =
+            spread::is_brief(self.span().window) && spare <= spread::tail(self.terms.size);
+        if let Some(reset) = self.ledger.reset().filter(|_| spare <= 0 || is_brief) {
+            self.outlook.on_excess_demand(reset.latest);
         }
         if is_counted && spare < 0 {
             self.ledger.on_scout(first_seq, context);

@@ -40,7 +40,7 @@ impl Meter {
     /// A quota that this answer is the first to state.
     pub fn new(quota: &Quota, seen: &Observation<'_>) -> Meter {
         let mut meter = Meter::of_one(Terms::id_of(quota), quota);
-        let cost = match seen.call.stated_cost(quota.unit.id()) {
+        let cost = match meter.stated_cost(seen.call) {
             _ if quota.unit.id() == Unit::CONCURRENT => 1,
             Some(cost) => cost,
             None if meter.terms.counts_requests() => 1,
@@ -65,7 +65,7 @@ impl Meter {
             Box::new(FleetTotals::charged(of_other_workers.min(others)))
         });
         meter.last_charged = Some(seen.ticket.mark());
-        if !meter.terms.counts_requests() && seen.call.stated_cost(quota.unit.id()).is_some() {
+        if !meter.terms.counts_requests() && meter.stated_cost(seen.call).is_some() {
             meter.costs.on_stated_cost(
                 seen.call.cost_key(),
                 cost,
@@ -313,16 +313,21 @@ impl Meter {
                 wait > second * 2
                     && (reset.earliest..=reset.latest + second).contains(&(count.now + wait))
             });
-        let asks_for_long = count
-            .retry_after
-            .is_some_and(|wait| wait > Duration::from_secs(2));
-        let is_repeat =
-            seen.call.history.refusals >= 2 && asks_for_long && count.remaining < count.size / 16;
+        let is_repeat = seen.call.history.refusals >= 2
+            && count.retry_after.is_some()
+            && count.remaining < count.size / 16;
         let is_near_dear_cost = count.cost > 1 && count.remaining < count.cost * 2;
         count.is_refusal
             && is_guessed
             && is_low
             && (asks_for_reset || is_near_dear_cost || is_repeat)
+    }
+
+    /// Whether the call was refused, and costs more than this whole quota by its own word or the server's.
+    pub fn is_too_small(&self, seen: &Observation<'_>) -> bool {
+        let unit = self.terms.unit.id();
+        let cost = || cost_in(&seen.answer.needs, unit).or(seen.call.stated_cost(unit));
+        seen.answer.kind.is_over_limit() && cost().is_some_and(|cost| !self.could_hold(cost))
     }
 
     /// Whether a refusal for want of this quota can have come of a wrong guess, and not of a broken promise.
@@ -342,7 +347,8 @@ impl Meter {
                     // It went in a crowd before the quota was known, on the guess that its route had none or another.
                     seen.ticket.level > 1
                 } else {
-                    has_guessed_costs || may_be_other_count
+                    // The last unit of credit is lost to any call that went uncharged, as a test does.
+                    has_guessed_costs || may_be_other_count || charge.was_last
                 }
             }
         }
@@ -399,7 +405,7 @@ impl Meter {
             .filter(|wait| !wait.is_zero())
         {
             self.ledger
-                .on_retry_after(wait.min(seen.context.rules.max_hold), now);
+                .on_retry_after(wait.min(seen.context.rules.furthest_reset()), now);
         }
         let reset = self.ledger.reset().map(|reset| reset.latest);
         // If some had come back and the call's cost was a guess, the refusal refutes that and not the outlook.

@@ -159,9 +159,20 @@ impl Meter {
         self.last_charged.map_or(Time::PAST, |last| last.at)
     }
 
+    fn could_hold(&self, cost: i64) -> bool {
+        self.terms.limit.is_none_or(|limit| cost <= limit)
+    }
+
+    /// The cost that the call states in this quota's unit. One that exceeds the whole quota is ignored, because it may be
+    /// meant for another quota or be a wrong estimate. The server decides whether such a call is too large.
+    fn stated_cost(&self, call: &Call) -> Option<i64> {
+        call.stated_cost(self.terms.unit.id())
+            .filter(|cost| self.could_hold(*cost))
+    }
+
     fn price(&self, call: &Call, now: Time) -> Price {
         let (key, window) = (call.cost_key(), || self.span().window);
-        match call.stated_cost(self.terms.unit.id()) {
+        match self.stated_cost(call) {
             _ if self.terms.kind == Kind::Concurrent => Price::Known(1),
             Some(cost) => Price::Known(cost),
             None if self.terms.counts_requests() => {
@@ -191,6 +202,7 @@ impl Meter {
                 meter: self.id(),
                 basis: Basis::Credit,
                 cost,
+                was_last: false,
                 sent: cost,
                 done: 0,
                 witness: None,
@@ -235,13 +247,13 @@ impl Meter {
                     Basis::Free => cost = 0,
                     Basis::Credit => {
                         cost = cost.min(self.ledger.credit());
-                        let gap = self.gap(price, demand, context).by_policy;
+                        let gap = self.gap(price, demand, context);
                         ticket.space_under(self.id(), gap.min(context.rules.max_hold) / 2);
                     }
                     _ => cost = demand.cost,
                 }
                 if basis != Basis::Free && spare - demand.cost <= spread::tail(self.terms.size) {
-                    self.outlook.on_send(ticket.seq, basis, books);
+                    self.outlook.on_send(ticket.seq, books);
                 }
             }
             Kind::Spread | Kind::Logged => {
@@ -254,7 +266,7 @@ impl Meter {
             Basis::Reset | Basis::Test => self.ledger.on_scout(ticket.seq, context),
             Basis::Credit | Basis::Unforeseen => {}
         }
-        if !self.terms.counts_requests() && call.stated_cost(self.terms.unit.id()).is_some() {
+        if !self.terms.counts_requests() && self.stated_cost(call).is_some() {
             self.costs
                 .on_stated_cost(call.cost_key(), cost, self.span().window, now);
         }
@@ -273,6 +285,7 @@ impl Meter {
             meter: self.id(),
             basis,
             cost,
+            was_last: basis == Basis::Credit && self.ledger.credit() == 0,
             sent,
             done,
             witness: self.shared_count.witness(),

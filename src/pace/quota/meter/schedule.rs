@@ -1,16 +1,18 @@
 //! When a quota lets a call go.
 
+use std::time::Duration;
+
 use super::Meter;
 use crate::pace::{
     Call, Context, Denial, Form, Pacing, Reason, Time, Wait,
     guess::{Price, Stranger, Trial},
     hold::check_pause,
-    quota::{
-        Basis, Demand, Kind,
-        spread::{self, Gap},
-    },
+    quota::{Basis, Demand, Kind, spread},
     wait::{Claims, NO_CLAIM},
 };
+
+/// How long a call waits for a quota that states no reset and refuses every scout. Most such quotas are back within an hour.
+const UNSTATED_RESET_WAIT: Duration = Duration::from_secs(60 * 60);
 
 /// Whether a call is so often free that it need not be spaced like the others. Even pacing spaces every call.
 fn goes_unspaced(price: Price, context: Context<'_>) -> bool {
@@ -20,16 +22,6 @@ fn goes_unspaced(price: Price, context: Context<'_>) -> bool {
 impl Meter {
     pub fn check(&self, call: &Call, context: Context<'_>, wait: &mut Wait) -> Result<(), Denial> {
         let price = self.price(call, context.now);
-        if let (Price::Known(cost), Some(limit)) = (price, self.terms.limit)
-            && cost > limit
-            && !self.is_stale(context.now)
-        {
-            return Err(Denial::NeverFits {
-                unit: self.terms.unit,
-                cost: cost.unsigned_abs(),
-                limit: limit.unsigned_abs(),
-            });
-        }
         check_pause(self.held_until, call, context.rules, context.now)?;
         let demand = self.demand(call, price, context);
         let is_counted = self.terms.kind == Kind::Counted;
@@ -47,7 +39,9 @@ impl Meter {
             Kind::Counted if has_credit => {
                 self.check_with_credit(price, demand, context, claim, wait)
             }
-            Kind::Counted => self.check_without_credit(call, price, demand, context, claim, wait),
+            Kind::Counted => {
+                self.check_without_credit(call, price, demand, context, claim, wait)?
+            }
             Kind::Spread | Kind::Logged => {
                 self.uncounted
                     .check(demand, self.books(context), claim, wait)
@@ -106,7 +100,7 @@ impl Meter {
             return Basis::Credit;
         }
         let has_reset_passed = match self.ledger.reset() {
-            Some(reset) => context.now >= reset.latest,
+            Some(reset) => context.now >= self.bounded(reset.latest, context),
             None => self.outlook.longest_reset().is_some() && self.ledger.next_scout().is_none(),
         };
         match has_reset_passed {
@@ -116,10 +110,10 @@ impl Meter {
         }
     }
 
-    pub(super) fn gap(&self, price: Price, demand: Demand, context: Context<'_>) -> Gap {
+    pub(super) fn gap(&self, price: Price, demand: Demand, context: Context<'_>) -> Duration {
         let is_free = demand.cost == 0 || goes_unspaced(price, context);
         if is_free {
-            Gap::default()
+            Duration::ZERO
         } else {
             spread::gap(demand, &self.outlook, self.books(context))
         }
@@ -133,15 +127,13 @@ impl Meter {
         claim: Claims,
         wait: &mut Wait,
     ) {
-        let gap = self.gap(price, demand, context);
-        self.bind(
-            demand.last_charged + gap.by_policy,
-            Reason::Pace,
-            context,
-            claim,
-            wait,
-        );
-        wait.untested(demand.last_charged + gap.for_test, Reason::Pace, claim);
+        let spaced = demand.last_charged + self.gap(price, demand, context);
+        if context.share > 1 {
+            // The gap is what keeps workers that cannot see each other within the quota.
+            self.bind(spaced, Reason::Pace, context, claim, wait);
+        } else {
+            wait.untested(self.bounded(spaced, context), Reason::Pace, claim);
+        }
         if price.charge() > self.ledger.credit() && self.ledger.in_flight() > 0 {
             // The call may be dearer than the credit allows for, and an answer on its way will tell.
             wait.untested(
@@ -160,7 +152,7 @@ impl Meter {
         context: Context<'_>,
         claim: Claims,
         wait: &mut Wait,
-    ) {
+    ) -> Result<(), Denial> {
         let Demand {
             cost,
             reserve,
@@ -176,9 +168,13 @@ impl Meter {
                 Reason::Budget,
                 claim,
             ),
-            None => self.bind(due.by_facts, Reason::Budget, context, claim, wait),
+            None => {
+                self.check_far_reset(call, cost, due.by_facts, context)?;
+                self.bind(due.by_facts, Reason::Budget, context, claim, wait)
+            }
         }
         if let Some((until, trial)) = due.by_guess {
+            let until = self.next_scout_for(call, until, context)?;
             wait.by_guess(
                 self.bounded(until, context),
                 since,
@@ -186,6 +182,66 @@ impl Meter {
                 Reason::Budget,
                 claim,
             );
+        }
+        Ok(())
+    }
+
+    /// Fails a call that is `due` only at a reset that is too far off. After `max_hold` a call goes all the same.
+    fn check_far_reset(
+        &self,
+        call: &Call,
+        cost: i64,
+        due: Time,
+        context: Context<'_>,
+    ) -> Result<(), Denial> {
+        let Context { rules, now, .. } = context;
+        let is_too_far = (self.ledger.reset())
+            .is_some_and(|reset| rules.is_too_far(due.min(reset.earliest) - now, call.bulk));
+        let may_get_credit = self.ledger.in_flight() > 0 && self.ledger.remaining() >= cost;
+        if is_too_far && !may_get_credit && now < self.bounded(due, context) {
+            return Err(Denial::Spent { left: due - now });
+        }
+        Ok(())
+    }
+
+    /// When the call may go as a scout, which a guess puts at `guessed`. Where the quota refuses scouts and states no reset,
+    /// the call fails with the first scout that is refused after it has waited for an hour.
+    fn next_scout_for(
+        &self,
+        call: &Call,
+        guessed: Time,
+        context: Context<'_>,
+    ) -> Result<Time, Denial> {
+        let refused_at = self.ledger.stated_at();
+        let empty_for = self.outlook.empty_for(refused_at);
+        if empty_for.is_zero() || context.rules.waits_for_any_quota(call.bulk) {
+            return Ok(guessed);
+        }
+        let next = guessed.min(refused_at + UNSTATED_RESET_WAIT / 4);
+        let waited =
+            (call.history.arrived).map_or(Duration::ZERO, |arrived| refused_at - arrived.at);
+        if waited.min(empty_for) >= UNSTATED_RESET_WAIT {
+            let next_scout = Some(next - context.now);
+            return Err(Denial::GaveUp { next_scout });
+        }
+        Ok(next)
+    }
+
+    /// This many calls like `call` wait, for whatever reason.
+    pub fn on_waiting(&mut self, call: &Call, calls: usize, context: Context<'_>) {
+        let (now, price) = (context.now, self.price(call, context.now));
+        let demand = self.demand(call, price, context);
+        let wanted = demand.cost.saturating_mul(calls as i64);
+        // The credit is only a floor on what is left, and the last count may be nearer the truth.
+        let left = self.ledger.credit().max(self.ledger.remaining());
+        let short_by = wanted - (left - demand.reserve).max(0);
+        // Spreading keeps the last call waiting instead of the one after it, so there a window runs out with none short.
+        let runs_out = short_by > 0
+            || short_by > -demand.cost && self.outlook.had_excess_demand(&self.terms, now);
+        let is_current = self.terms.kind == Kind::Counted && !self.is_stale(now);
+        if is_current && price != Price::OftenFree && runs_out {
+            let reset = self.ledger.reset().map_or(now, |reset| reset.latest);
+            self.outlook.on_excess_demand(reset);
         }
     }
 

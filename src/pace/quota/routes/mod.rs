@@ -110,6 +110,7 @@ pub(super) struct Guess {
 }
 
 /// What one answer shows of its route.
+#[derive(Clone, Copy)]
 pub(super) struct Lesson<'a> {
     pub stated: &'a [Draw],
     /// The name of the first quota that has one.

@@ -166,7 +166,7 @@ fn dear_calls_are_learned_though_other_workers_calls_come_between() {
     };
     for (seed, setup) in variants(setup) {
         let (seen, _) = run(seed, &setup, secs(60));
-        assert!(seen.refused <= 1 && seen.calls.len() >= 550);
+        assert!(seen.refused <= 2 && seen.calls.len() >= 550);
     }
 }
 

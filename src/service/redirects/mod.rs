@@ -1,0 +1,6 @@
+//! Redirects. The layer follows none itself, but other layers do, above it or beneath it.
+
+mod above;
+mod beneath;
+
+pub(crate) use self::{above::DelayedHops, beneath::Beneath};

@@ -1,0 +1,187 @@
+//! What must hold in every mix.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::{
+    mix::{Call, Counts, Mix, Settings, Written},
+    run::{End, Record},
+    server::Attempt,
+};
+
+/// Tokio rounds each timer up to the next millisecond.
+const TIMER_ROUNDING: Duration = Duration::from_millis(1);
+const MAX_POLLS_PER_EVENT: usize = 10;
+
+type Check = Result<(), String>;
+
+macro_rules! ensure {
+    ($holds:expr, $($fault:tt)*) => {
+        if !$holds {
+            return Err(format!($($fault)*));
+        }
+    };
+}
+
+pub fn check(mix: &Mix, record: &Record) -> Check {
+    every_call_ends_in_time(mix, record)?;
+    polls_are_few(mix, record)?;
+    no_write_is_repeated(mix, record)?;
+    // A policy is held to the attempts that were sent under it.
+    for (number, settings) in mix.policies().enumerate() {
+        let attempts = record
+            .attempts
+            .iter()
+            .filter(|attempt| attempt.policy == number);
+        let sent = Vec::from_iter(attempts.map(|attempt| (attempt, &mix.calls[attempt.call])));
+        (settings.limits.iter()).try_for_each(|limit| limit_is_kept(limit, settings, &sent))?;
+        cap_and_gap_are_kept(settings, &sent)?;
+    }
+    nothing_is_left_taken(mix, record)
+}
+
+fn attempts_of(call: usize, record: &Record) -> impl Iterator<Item = &Attempt> {
+    record
+        .attempts
+        .iter()
+        .filter(move |attempt| attempt.call == call)
+}
+
+fn every_call_ends_in_time(mix: &Mix, record: &Record) -> Check {
+    let of_policies: Option<Vec<_>> = mix.policies().map(|settings| settings.max_wait).collect();
+    let of_policies = of_policies.and_then(|max_waits| max_waits.into_iter().max());
+    for (number, (call, result)) in mix.calls.iter().zip(&record.calls).enumerate() {
+        let end = match result.end {
+            End::At(end) => end,
+            End::Abandoned => continue,
+            End::Hung => return Err(format!("call {number} hangs")),
+            End::Spun => return Err(format!("call {number} spins")),
+        };
+        let at_server = attempts_of(number, record)
+            .map(|attempt| attempt.answered - attempt.sent + 2 * TIMER_ROUNDING);
+        let excused = at_server.sum::<Duration>() + result.unready + 2 * TIMER_ROUNDING;
+        let waited = (end - call.start).saturating_sub(excused);
+        if let Some(max_wait) = call.max_wait.or(of_policies) {
+            ensure!(
+                waited <= max_wait,
+                "call {number} overruns its max_wait of {max_wait:?}: {waited:?}"
+            );
+        }
+    }
+    Ok(())
+}
+
+fn polls_are_few(mix: &Mix, record: &Record) -> Check {
+    // A change may wake every call.
+    let events = mix.calls.len() * (1 + mix.changes.len()) + record.attempts.len();
+    let polls: usize = record.calls.iter().map(|call| call.polls).sum();
+    ensure!(
+        polls <= MAX_POLLS_PER_EVENT * events,
+        "too many polls: {polls} for {events} events"
+    );
+    Ok(())
+}
+
+fn no_write_is_repeated(mix: &Mix, record: &Record) -> Check {
+    for (number, _) in mix
+        .calls
+        .iter()
+        .enumerate()
+        .filter(|(_, call)| call.is_write)
+    {
+        let times = attempts_of(number, record)
+            .filter(|attempt| attempt.was_carried_out)
+            .count();
+        ensure!(times <= 1, "write {number} is carried out {times} times");
+    }
+    Ok(())
+}
+
+type Sent<'a> = (&'a Attempt, &'a Call);
+
+/// What tells the scopes of a host apart: the endpoint, and the credential.
+fn scope<'a>(settings: &Settings, (attempt, call): Sent<'a>) -> (Option<&'a str>, Option<u8>) {
+    (
+        attempt.endpoint.as_deref(),
+        settings.has_scopes.then_some(call.credential),
+    )
+}
+
+/// Splits attempts by host, and then by a key.
+fn groups<'a, K: Ord>(
+    sent: &[Sent<'a>],
+    key: impl Fn(Sent<'a>) -> K,
+) -> impl Iterator<Item = Vec<Sent<'a>>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for &(attempt, call) in sent {
+        groups
+            .entry((&attempt.host, key((attempt, call))))
+            .or_default()
+            .push((attempt, call));
+    }
+    groups.into_values()
+}
+
+fn limit_is_kept(limit: &Written, settings: &Settings, sent: &[Sent<'_>]) -> Check {
+    let cost = |(_, call): &Sent<'_>| match limit.counts {
+        Counts::Calls | Counts::CallsOfEachKey => 1,
+        Counts::Writes => call.is_write.into(),
+        Counts::Tokens => call.tokens,
+    };
+    let accounts = groups(sent, |sent| {
+        let key = (limit.counts == Counts::CallsOfEachKey).then_some(sent.1.key);
+        (
+            key,
+            (!limit.is_across_scopes).then(|| scope(settings, sent)),
+        )
+    });
+    for account in accounts {
+        for (position, (first, _)) in account.iter().enumerate() {
+            let in_span = account[position..]
+                .iter()
+                .take_while(|(later, _)| later.sent < first.sent + limit.per);
+            let spent: u64 = in_span.map(cost).sum();
+            ensure!(
+                spent <= limit.count,
+                "a limit is exceeded: {spent} from {:?} on, under {limit:?}",
+                first.sent
+            );
+        }
+    }
+    Ok(())
+}
+
+fn cap_and_gap_are_kept(settings: &Settings, sent: &[Sent<'_>]) -> Check {
+    for scope in groups(sent, |sent| scope(settings, sent)) {
+        for (position, (attempt, _)) in scope.iter().enumerate() {
+            let (at, earlier) = (attempt.sent, &scope[..position]);
+            let open = 1 + earlier
+                .iter()
+                .filter(|(other, _)| other.closed > at)
+                .count();
+            ensure!(
+                settings.cap.is_none_or(|cap| open <= cap as usize),
+                "the cap is exceeded: {open} at {at:?}"
+            );
+            let is_spaced = earlier
+                .last()
+                .is_none_or(|(last, _)| last.sent + settings.min_gap <= at);
+            ensure!(is_spaced, "min_gap is not kept at {at:?}");
+        }
+    }
+    Ok(())
+}
+
+fn nothing_is_left_taken(mix: &Mix, record: &Record) -> Check {
+    for status in &record.statuses {
+        ensure!(
+            status.in_flight() == 0 && status.queued() == 0,
+            "a place is left taken: {status:?}"
+        );
+    }
+    let permits = mix.inner_limit.unwrap_or(mix.calls.len());
+    ensure!(
+        record.free_inner_permits == permits,
+        "a permit of the inner service is left taken"
+    );
+    Ok(())
+}

@@ -69,7 +69,8 @@ impl Error {
         )
     }
 
-    /// The layer gave up on the host, which has long refused every call or [is failing](Error::is_failing).
+    /// The layer gave up on the host, which has long refused every call or [is failing](Error::is_failing). Or it gave up on a
+    /// spent quota that states no reset, after the call had waited for an hour.
     pub fn is_given_up(&self) -> bool {
         matches!(
             self.failure,
@@ -139,7 +140,7 @@ impl fmt::Display for Error {
                 )
             }
             Failure::Denied(Denial::GaveUp { .. }) => {
-                write!(f, "gave up on {host}, which refuses every call")
+                write!(f, "gave up on {host}, which keeps refusing calls")
             }
             Failure::Denied(Denial::Failing) => {
                 write!(

@@ -11,12 +11,13 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// How what is left of a stated quota is spread over the time until its reset.
 ///
 /// Spreading never fails a call. At its [`max_wait`](crate::Policy::max_wait), a call for which the quota has room goes.
+/// Only a worker that has lost Redis keeps to its gaps, since they are what keeps the fleet within the quota.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pacing {
     /// Full speed, unless more calls are known to want the quota than it has room for: more wait than are left, or the last
     /// window ran out with calls waiting. The last tenth is then spread out, at most 3 s apart, which adds at most a fifth
-    /// of a window to a job.
+    /// of a window to a job. The very last unit may wait for up to 10 s, to find a short window's exact length.
     #[default]
     Adaptive,
     /// Always spread: with 4 left and 12 s to go, calls are 3 s apart.

@@ -2,32 +2,41 @@
 
 use http::{HeaderMap, HeaderName};
 
-/// How the names of such headers end, as `proxy-authorization`, `x-goog-api-key` and `x-shopify-access-token` do. A bare
-/// `-key` or `-token` would take in `idempotency-key` and `continuation-token`.
-const ENDINGS: [&str; 17] = [
+/// A name with one of these in it is a credential's, as `proxy-authorization` and `x-client-secret` are.
+const SECRET_WORDS: [&str; 6] = [
     "authorization",
     "cookie",
     "secret",
     "password",
+    "credential",
     "apikey",
-    "api-key",
-    "api_key",
-    "access-key",
-    "application-key",
-    "auth-key",
-    "subscription-key",
-    "access-token",
-    "api-token",
-    "auth-token",
-    "private-token",
-    "security-token",
-    "session-token",
 ];
+/// So is one that ends in `key` or `token`, unless one of these comes before that, as in `idempotency-key`.
+const PUBLIC_WORDS: [&str; 8] = [
+    "idempotency",
+    "continuation",
+    "page",
+    "pagination",
+    "partition",
+    "routing",
+    "cache",
+    "sync",
+];
+
+fn names_a_credential(name: &str) -> bool {
+    let qualifier = name.strip_suffix("key").or(name.strip_suffix("token"));
+    let is_public = |qualifier: &str| {
+        let qualifier = qualifier.trim_end_matches(['-', '_']);
+        PUBLIC_WORDS.iter().any(|word| qualifier.ends_with(word))
+    };
+    SECRET_WORDS.iter().any(|word| name.contains(word))
+        || qualifier.is_some_and(|qualifier| !is_public(qualifier))
+}
 
 /// The headers that have a credential's name, or a value that is marked sensitive.
 pub(crate) fn credentials_in(headers: &HeaderMap) -> HeaderMap {
     let is_credential = |name: &HeaderName| {
-        ENDINGS.iter().any(|ending| name.as_str().ends_with(ending))
+        names_a_credential(name.as_str())
             || headers
                 .get_all(name)
                 .iter()

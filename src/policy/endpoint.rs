@@ -37,7 +37,8 @@ impl Endpoint {
     }
 
     /// Sets a header, such as a credential, on the calls that go to this endpoint. Calls that go to another endpoint of
-    /// the set have that endpoint's value, or else no such header.
+    /// the set have that endpoint's value, or else no such header, unless it has
+    /// [`forward_credentials`](Endpoint::forward_credentials).
     pub fn header(mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> Endpoint {
         self.headers.push((
             name.as_ref().trim().to_owned(),
@@ -49,7 +50,7 @@ impl Endpoint {
     /// Lets this endpoint have the credentials of a request that was made for another origin. It is off by default.
     ///
     /// Without it, a call that moves to another scheme, host or port leaves these of its own headers behind:
-    /// `Authorization`, `Proxy-Authorization`, `Cookie`, the usual API-key headers such as `X-Api-Key`, and any whose value
+    /// `Authorization`, `Proxy-Authorization`, `Cookie`, headers with a name such as `X-Api-Key` or `X-Vault-Token`, and any whose value
     /// is [marked sensitive](http::HeaderValue::set_sensitive).
     ///
     /// ```
@@ -164,15 +165,26 @@ impl Destination {
         format!("{}://{}{}{rest}", self.scheme, self.host, self.path)
     }
 
-    /// Whether it may have the credentials of a request that was made for `asked`.
-    pub(crate) fn gets_credentials_for(&self, asked: &Destination) -> bool {
-        self.forwards_credentials || (&self.scheme, &self.host) == (&asked.scheme, &asked.host)
-    }
-
-    /// Replaces the headers of any other endpoint of the set with its own.
-    pub(crate) fn put_headers(&self, headers: &mut HeaderMap) {
+    /// Gives a request that was made for `original` the headers that it is to have here. `credentials` are those that it came
+    /// with.
+    pub(crate) fn put_headers(
+        &self,
+        headers: &mut HeaderMap,
+        original: &Destination,
+        credentials: &HeaderMap,
+    ) {
+        if (&self.scheme, &self.host) == (&original.scheme, &original.host) {
+            headers.extend(credentials.clone());
+        } else {
+            for name in credentials.keys() {
+                headers.remove(name);
+            }
+        }
         for name in &self.set_headers {
             headers.remove(name);
+        }
+        if self.forwards_credentials {
+            headers.extend(credentials.clone());
         }
         if let Some(stated) = headers.get_mut(header::HOST)
             && let Ok(host) = HeaderValue::try_from(&self.host)

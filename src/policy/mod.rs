@@ -233,7 +233,7 @@ impl Policy {
     /// Cuts any time that a server states, resets included, to this. Calls wait for a spent quota for up to this long, and
     /// then try the host again.
     ///
-    /// Without this setting the host is tried again after 24 hours, but no call waits that long in vain. One for which the
+    /// Without this setting the host is tried again after 24 hours. A call for which the
     /// reset is over a day away [fails at once](crate::Error::is_held), and one whose quota states no reset waits for about
     /// an hour. Under [`batch`](Policy::batch), and for bulk calls, both keep waiting.
     pub fn max_hold(mut self, hold: Duration) -> Policy {

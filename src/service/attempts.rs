@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use http::{Extensions, HeaderMap, Method, StatusCode, header};
+use http::{Extensions, HeaderMap, Method, StatusCode, Uri, header};
 
 use super::{
     course::Course,
@@ -52,13 +52,8 @@ impl Attempts {
         let view = reading::view(request, extensions.as_ref());
         let is_absolute = !view.target.authority.is_empty();
         let shared = &*layer.shared;
-        let delay = match shared.delayed_hops.is_empty() {
-            true => None,
-            false => (shared.delayed_hops).delay(
-                &reading::url(&view, &shared.default_host),
-                shared.gate.now(),
-            ),
-        };
+        let url = || reading::url(&view, &shared.default_host);
+        let delay = shared.delayed_hops.take(url, || shared.gate.now());
         let attempts = match Failover::of(layer, request, extensions.as_ref())? {
             Some(failover) => {
                 let course = Course::Failover(failover);
@@ -293,7 +288,13 @@ impl Attempts {
     ) -> Option<Elsewhere> {
         let name = host_name::normalize(target.scheme, target.authority);
         let is_our_host = !self.is_absolute || name.is_empty() || *name == *self.host().name;
-        if is_our_host && request.is_none_or(|request| request.path() == target.path) {
+        let is_our_path = || match request {
+            Some(request) => request.path() == target.path,
+            None => (self.url.as_deref())
+                .and_then(|url| url.parse::<Uri>().ok())
+                .is_none_or(|url| url.path() == target.path),
+        };
+        if is_our_host && is_our_path() {
             return None;
         }
         let no_headers = HeaderMap::new();

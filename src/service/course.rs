@@ -28,12 +28,20 @@ impl Course {
         layer: &RateLimitLayer,
         request: &RequestView<'_>,
     ) -> Result<Option<ExpectedWait>, Error> {
-        if layer.shared.endpoints.find(request.target).is_some()
-            && let Some(failover) = Failover::of(layer, &mut sketch(request), request.extensions)?
-        {
-            return failover.expected_wait();
+        let shared = &*layer.shared;
+        let failover = match shared.endpoints.find(request.target) {
+            Some(_) => Failover::of(layer, &mut sketch(request), request.extensions)?,
+            None => None,
+        };
+        let mut course = match failover {
+            Some(failover) => Course::Failover(failover),
+            None => Course::Direct(Way::new(layer, request, None)?),
+        };
+        let url = || reading::url(request, &shared.default_host);
+        if let Some(delay) = shared.delayed_hops.peek(url, || shared.gate.now()) {
+            course.delay(delay)?;
         }
-        Way::new(layer, request, None)?.passage.expected_wait()
+        course.expected_wait()
     }
 
     /// The way of the last attempt, or of the one that has been admitted.

@@ -386,9 +386,9 @@ async fn a_requests_credentials_reach_another_origin_only_if_that_is_to_have_the
         "authorization",
         "proxy-authorization",
         "cookie",
-        "x-api-key",
+        "apca-api-secret-key",
         "ocp-apim-subscription-key",
-        "private-token",
+        "x-vault-token",
         "x-marked",
     ];
     for (other, gets_them) in [
@@ -436,4 +436,23 @@ async fn a_requests_credentials_reach_another_origin_only_if_that_is_to_have_the
             [gets_them; 7]
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_endpoint_that_forwards_credentials_gets_one_that_another_endpoint_replaces() {
+    let server = Mock::first(429, "");
+    let endpoints = vec![
+        Endpoint::new("http://a.test").header("authorization", "of a"),
+        Endpoint::new("http://b.test").forward_credentials(true),
+    ];
+    let request = with_header(get("/"), "authorization", "own");
+    client(&server, Policy::new(), endpoints)
+        .send(request)
+        .await
+        .unwrap();
+    let sent = server
+        .hits()
+        .into_iter()
+        .map(|hit| hit.head.headers["authorization"].clone());
+    assert_eq!(sent.collect::<Vec<_>>(), ["of a", "own"]);
 }

@@ -172,12 +172,18 @@ async fn a_relative_write_is_retried_only_if_it_ended_at_its_own_path_and_host()
 
 #[tokio::test(start_paused = true)]
 async fn a_quota_that_the_last_hop_states_binds_direct_calls_for_its_url() {
-    for new in ["http://b.test/new", "http://a.test/new"] {
+    for (new, attempts) in [
+        ("http://b.test/new", 8),
+        ("http://a.test/new", 8),
+        ("http://a.test/new", 1),
+    ] {
         let server = Mock::new(move |hit| match hit.path() {
             "/old" => reply(302, &format!("location: {new}")),
             _ => reply(200, &trio(10, 0, 100.0)),
         });
-        let client = RateLimitLayer::new().layer(FollowRedirectLayer::new().layer(server.clone()));
+        let client = paced(Policy::new().max_attempts(attempts))
+            .layer(FollowRedirectLayer::new())
+            .service(server.clone());
         client.send(get("/old")).await.unwrap();
         client.send(get(new)).await.unwrap();
         assert_within(server.times()[2], 100.0, 101.1);
@@ -217,10 +223,13 @@ async fn a_redirects_retry_after_delays_no_other_call_and_respects_max_wait() {
     let client = server.client();
     assert_eq!(status(&client, "/jobs/1").await, 302);
     assert_eq!(status(&client, "/jobs/3").await, 200);
+    let expected = client.pacer().expected_wait(&get("/jobs/2")).unwrap();
+    assert_eq!(expected.unwrap().duration(), secs(30.0));
     let hurried = tagged(get("/jobs/2"), MaxWait::new(secs(29.0)));
     assert_eq!(
         error(client.send(hurried).await).retry_in(),
         Some(secs(30.0))
     );
+    assert_eq!(status(&client, "/jobs/2").await, 200);
     assert_eq!(server.now(), 0.0);
 }

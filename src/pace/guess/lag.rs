@@ -23,7 +23,7 @@ pub(in crate::pace) struct Lag {
     span: Duration,
     /// When the first of an unbroken run of full counts came.
     full_since: Option<Time>,
-    /// The reset that it stated. A count that is full again after that has not stood still.
+    /// The reset that came with that first count. A count that is full again after that has not stood still.
     full_until: Option<Time>,
     /// When a refusal last lengthened the span. The calls that were in flight then say nothing new.
     lengthened: Time,

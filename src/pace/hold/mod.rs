@@ -55,7 +55,8 @@ pub(crate) struct ScoutRank {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum ScoutRecord {
     /// It has been refused again after another call's scouting. Under a tight limit only scouts are accepted, so without
-    /// a turn it would use up its attempts.
+    /// a turn it would use up its attempts. It gets only a hold's first turn, so that many such calls cannot keep a good
+    /// one from scouting until the host is given up.
     PassedOver { order: u64 },
     /// Refusals may be about URLs, and the newest call is the least likely to be like those that were refused.
     NotRefused { is_bulk: bool, order: Reverse<u64> },

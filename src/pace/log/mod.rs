@@ -49,7 +49,7 @@ impl Log {
 
     /// As [`on_send`](Log::on_send), for a log that must never show spending later than it was. Calls that share an entry
     /// then expire with the first of them.
-    pub fn on_send_no_later(&mut self, cost: i64, now: Time, span: Span) {
+    pub fn on_send_rounding_down(&mut self, cost: i64, now: Time, span: Span) {
         let open = self.departed.list.back().map(|entry| entry.first);
         let open = open.filter(|first| now - *first < span.unanswered() / ENTRIES_PER_SPAN);
         self.on_send(cost, open.map_or(now, |first| first.min(now)), span);

@@ -364,7 +364,7 @@ impl Outlook {
     pub fn on_spend(&mut self, cost: i64, departed: Time, terms: &Terms) {
         if self.window.bound().is_none() || self.tight_window(terms).is_some() {
             self.departures
-                .on_send_no_later(cost, departed, self.span(terms));
+                .on_send_rounding_down(cost, departed, self.span(terms));
         }
     }
 

@@ -172,7 +172,7 @@ impl Budget {
         let kind_if_uncounted = if is_alone { Kind::Spread } else { Kind::Logged };
         let is_short = meter.on_stated(quota, kind_if_uncounted, seen);
         shortage.stated.push(id);
-        shortage.is_too_large |= meter.is_too_small(seen);
+        shortage.is_too_large |= meter.refused_as_too_large(seen);
         if is_short {
             shortage.add(meter, seen);
             // That a route or an owner has a count of its own is a guess too. The retry waits for the count that this
@@ -275,7 +275,7 @@ impl Budget {
             else {
                 continue;
             };
-            shortage.is_too_large |= shortage.stated.is_empty() && meter.is_too_small(seen);
+            shortage.is_too_large |= shortage.stated.is_empty() && meter.refused_as_too_large(seen);
             if !shortage.stated.is_empty() || is_route_unlimited {
                 meter.refund(&charge, ticket, now);
             } else if answer.signals.cached && !answer.kind.is_refusal() {

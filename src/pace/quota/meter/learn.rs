@@ -324,7 +324,7 @@ impl Meter {
     }
 
     /// Whether the call was refused, and costs more than this whole quota by its own word or the server's.
-    pub fn is_too_small(&self, seen: &Observation<'_>) -> bool {
+    pub fn refused_as_too_large(&self, seen: &Observation<'_>) -> bool {
         let unit = self.terms.unit.id();
         let cost = || cost_in(&seen.answer.needs, unit).or(seen.call.stated_cost(unit));
         seen.answer.kind.is_over_limit() && cost().is_some_and(|cost| !self.could_hold(cost))
@@ -347,7 +347,8 @@ impl Meter {
                     // It went in a crowd before the quota was known, on the guess that its route had none or another.
                     seen.ticket.level > 1
                 } else {
-                    // The last unit of credit is lost to any call that went uncharged, as a test does.
+                    // A call that tests whether its route needs this quota may go uncharged, and so take the last unit from
+                    // the call that was promised it.
                     has_guessed_costs || may_be_other_count || charge.was_last
                 }
             }

@@ -214,7 +214,8 @@ impl Meter {
     ) -> Result<Time, Denial> {
         let refused_at = self.ledger.stated_at();
         let empty_for = self.outlook.empty_for(refused_at);
-        if empty_for.is_zero() || context.rules.waits_for_any_quota(call.bulk) {
+        let is_scout_out = self.ledger.next_scout().is_some();
+        if empty_for.is_zero() || is_scout_out || context.rules.waits_for_any_quota(call.bulk) {
             return Ok(guessed);
         }
         let next = guessed.min(refused_at + UNSTATED_RESET_WAIT / 4);
@@ -235,7 +236,8 @@ impl Meter {
         // The credit is only a floor on what is left, and the last count may be nearer the truth.
         let left = self.ledger.credit().max(self.ledger.remaining());
         let short_by = wanted - (left - demand.reserve).max(0);
-        // Spreading keeps the last call waiting instead of the one after it, so there a window runs out with none short.
+        // While the tail is spread, a lone caller waits for the last unit and never for more. That counts as well, or every
+        // other window would go unspread.
         let runs_out = short_by > 0
             || short_by > -demand.cost && self.outlook.had_excess_demand(&self.terms, now);
         let is_current = self.terms.kind == Kind::Counted && !self.is_stale(now);

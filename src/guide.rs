@@ -196,13 +196,16 @@
 //! that can take it soonest. **Do this only where the provider allows it:** many forbid using several keys or accounts to
 //! get round a limit.
 //!
+//! A request's own credentials reach another origin only if that endpoint has [`Endpoint::forward_credentials`].
+//!
 //! ```
 //! use tower_pace::{Endpoint, RateLimitLayer};
 //!
 //! # let keys = ["a", "b"];
 //! let with_key = |key| Endpoint::new("https://api.example.org").header("authorization", format!("Bearer {key}"));
+//! let region = |url| Endpoint::new(url).forward_credentials(true);
 //! let layer = RateLimitLayer::builder()
-//!     .failover([Endpoint::new("https://eu.example.com/v1"), Endpoint::new("https://us.example.com/v1")])
+//!     .failover(["https://eu.example.com/v1", "https://us.example.com/v1"].map(region))
 //!     .failover(keys.map(with_key))
 //!     .try_build()?;
 //! # Ok::<(), tower_pace::ConfigError>(())

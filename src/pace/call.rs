@@ -76,6 +76,8 @@ pub(super) fn cost_in(costs: &Costs, unit: Id) -> Option<i64> {
 pub(crate) struct History {
     /// `None` for a call that is only asked about.
     pub arrived: Option<Mark>,
+    /// How many other endpoints it waits for as well.
+    pub alternatives: usize,
     pub refusals: u32,
     /// How many of the latest it met as a scout, in a row.
     pub as_scout: u32,

@@ -354,9 +354,7 @@ impl State {
         now: Time,
     ) -> Option<Refusal> {
         let is_stale = !answer.signals.quotas.is_empty()
-            && self
-                .staleness
-                .on_answer(answer.dated, now - ticket.departed);
+            && self.staleness.on_answer(answer.dated, ticket.departed, now);
         let answer = if is_stale {
             &answer.as_cached()
         } else {
@@ -478,7 +476,11 @@ impl State {
             share: self.share,
             now,
         };
-        self.budget.on_waiting(call, calls, context);
+        // Bulk calls never reach the end of a quota, and calls that several endpoints can take need only a share of each.
+        if !call.bulk {
+            let share = calls.div_ceil(1 + call.history.alternatives);
+            self.budget.on_waiting(call, share, context);
+        }
     }
 
     /// How a call stands among the others that wait.

@@ -81,7 +81,7 @@ impl State {
         let mut refusal = Refusal {
             history: self.with_refusal(call.history),
             excuse: (awaits_refill || is_excused_test).then_some(Excuse::EmptyQuota),
-            is_final: shortage.is_too_large || is_too_far,
+            is_final: shortage.is_too_large() || is_too_far,
             ..Refusal::default()
         };
         self.discovery.on_refusal(ticket, now);

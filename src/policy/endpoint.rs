@@ -149,7 +149,7 @@ impl Destination {
         Scope::of(headers.into_iter().flatten().chain([self.path.as_bytes()]))
     }
 
-    fn has_base_of(&self, other: &Destination) -> bool {
+    pub(crate) fn has_base_of(&self, other: &Destination) -> bool {
         (&self.scheme, &self.host, &self.path) == (&other.scheme, &other.host, &other.path)
     }
 
@@ -165,6 +165,15 @@ impl Destination {
         format!("{}://{}{}{rest}", self.scheme, self.host, self.path)
     }
 
+    fn has_origin_of(&self, other: &Destination) -> bool {
+        (&self.scheme, &self.host) == (&other.scheme, &other.host)
+    }
+
+    /// Whether a request that was made for `original` would lose its credentials here, and get none in their place.
+    pub(crate) fn leaves_anonymous(&self, original: &Destination) -> bool {
+        !self.has_origin_of(original) && !self.forwards_credentials && self.headers.is_empty()
+    }
+
     /// Gives a request that was made for `original` the headers that it is to have here. `credentials` are those that it came
     /// with.
     pub(crate) fn put_headers(
@@ -173,7 +182,7 @@ impl Destination {
         original: &Destination,
         credentials: &HeaderMap,
     ) {
-        if (&self.scheme, &self.host) == (&original.scheme, &original.host) {
+        if self.has_origin_of(original) {
             headers.extend(credentials.clone());
         } else {
             for name in credentials.keys() {

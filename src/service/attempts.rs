@@ -7,17 +7,18 @@ use std::{
 };
 
 use http::{Extensions, HeaderMap, Method, StatusCode, Uri, header};
+use url::Url;
 
 use super::{
     course::Course,
     failover::Failover,
     reading,
-    redirects::Beneath,
+    redirects::{Beneath, NextHop},
     retry::{self, Again},
     way::{self, Way},
 };
 use crate::{
-    BoxError, Error, Fault, Outcome, RateLimitLayer, Request, RequestView, Response, ResponseView,
+    BoxError, Error, Fault, Outcome, RateLimitLayer, Request, RequestView, Response,
     body::StreamLink,
     gate::{Elsewhere, Host, Passage, Setback},
     pace::{Answer, AnswerKind},
@@ -52,9 +53,8 @@ impl Attempts {
         let view = reading::view(request, extensions.as_ref());
         let is_absolute = !view.target.authority.is_empty();
         let shared = &*layer.shared;
-        let url = || reading::url(&view, &shared.default_host);
-        let delay = shared.delayed_hops.take(url, || shared.gate.now());
-        let attempts = match Failover::of(layer, request, extensions.as_ref())? {
+        let hop = shared.next_hops.take(&view, shared);
+        let attempts = match Failover::of(layer, request, extensions.as_ref(), hop)? {
             Some(failover) => {
                 let course = Course::Failover(failover);
                 slot.insert(Attempts::on(course, extensions, is_absolute))
@@ -67,8 +67,8 @@ impl Attempts {
                 })
             }
         };
-        if let Some(delay) = delay {
-            attempts.course.delay(delay)?;
+        if let Some(hop) = hop {
+            attempts.course.delay(hop.not_before - shared.gate.now())?;
         }
         Ok(attempts)
     }
@@ -172,10 +172,8 @@ impl Attempts {
             spare,
             is_later_hop: false,
         };
-        match self.host().policy().retry_errors {
-            true => self.retry_fault(again, Fault::Transport(&**error), None),
-            false => retry::is_lost_connection(&**error) && self.reconnect(spare),
-        }
+        self.retry_fault(again, Fault::Transport(&**error), None)
+            || retry::is_lost_connection(&**error) && self.reconnect(spare)
     }
 
     /// Learns from a response. Returns whether to send `spare`; if not, the response is ready for the caller.
@@ -237,12 +235,14 @@ impl Attempts {
             return true;
         }
 
-        if let Some(wait) = answer
-            .signals
-            .retry_after
-            .filter(|_| view.status.is_redirection())
-        {
-            self.delay_next_hop(layer, spare, &view, wait.min(policy.rules.max_hold));
+        if view.status.is_redirection() {
+            let wait = answer.signals.retry_after.unwrap_or_default();
+            self.await_next_hop(
+                layer,
+                spare,
+                response.headers_mut(),
+                wait.min(policy.rules.max_hold),
+            );
         }
         if let Some(receipt) = receipt {
             response.extensions_mut().insert(receipt);
@@ -321,22 +321,37 @@ impl Attempts {
         Some(Elsewhere { host, call })
     }
 
-    /// The response is a redirect that asks for this wait before its `Location` is called.
-    fn delay_next_hop<R: Request>(
+    /// The response is a redirect with these `headers`, which asks for this wait before its `Location` is called.
+    fn await_next_hop<R: Request>(
         &self,
         layer: &RateLimitLayer,
         spare: Option<&R>,
-        response: &ResponseView<'_>,
+        headers: &mut HeaderMap,
         wait: Duration,
-    ) {
-        let shared = &*layer.shared;
-        let asked = spare.map(|spare| reading::url(&spare.view(), &shared.default_host));
-        if let Some(asked) = asked.as_ref().or(self.url.as_ref())
-            && let Some(location) = response.headers.get(header::LOCATION)
-        {
-            let location = String::from_utf8_lossy(location.as_bytes());
-            (shared.delayed_hops).note(asked, &location, shared.gate.now() + wait);
+    ) -> Option<()> {
+        let (shared, from_endpoint) = (&*layer.shared, self.course.endpoint());
+        if wait.is_zero() && from_endpoint.is_none() {
+            return None;
         }
+        let stated = headers.get_mut(header::LOCATION)?;
+        let asked = spare.map(|spare| reading::url(&spare.view(), &shared.default_host));
+        let asked = Url::parse(asked.as_ref().or(self.url.as_ref())?).ok()?;
+        let location = asked
+            .join(&String::from_utf8_lossy(stated.as_bytes()))
+            .ok()?;
+        if from_endpoint.is_some() {
+            // The caller does not know where the call went, and would resolve a relative `Location` against another URL.
+            *stated = location.as_str().parse().ok()?;
+        }
+        let not_before = shared.gate.now() + wait;
+        shared.next_hops.note(
+            &location,
+            NextHop {
+                not_before,
+                from_endpoint,
+            },
+        );
+        Some(())
     }
 
     fn report(

@@ -8,7 +8,7 @@ use crate::{
     policy::host_name,
     policy::{self, EndpointSets, Named, Policies},
     service::layer::{LongWaitHook, Shared},
-    service::redirects::{Beneath, DelayedHops},
+    service::redirects::{Beneath, NextHops},
     service::replay::Replay,
 };
 
@@ -224,7 +224,7 @@ impl Builder {
             replay: self.replay,
             default_host,
             endpoints,
-            delayed_hops: DelayedHops::default(),
+            next_hops: NextHops::default(),
             long_wait: self.long_wait,
             warned_of_body: false.into(),
         };

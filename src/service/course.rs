@@ -29,17 +29,17 @@ impl Course {
         request: &RequestView<'_>,
     ) -> Result<Option<ExpectedWait>, Error> {
         let shared = &*layer.shared;
+        let hop = shared.next_hops.peek(request, shared);
         let failover = match shared.endpoints.find(request.target) {
-            Some(_) => Failover::of(layer, &mut sketch(request), request.extensions)?,
+            Some(_) => Failover::of(layer, &mut sketch(request), request.extensions, hop)?,
             None => None,
         };
         let mut course = match failover {
             Some(failover) => Course::Failover(failover),
             None => Course::Direct(Way::new(layer, request, None)?),
         };
-        let url = || reading::url(request, &shared.default_host);
-        if let Some(delay) = shared.delayed_hops.peek(url, || shared.gate.now()) {
-            course.delay(delay)?;
+        if let Some(hop) = hop {
+            course.delay(hop.not_before - shared.gate.now())?;
         }
         course.expected_wait()
     }
@@ -56,6 +56,14 @@ impl Course {
         match self {
             Course::Direct(way) => way,
             Course::Failover(failover) => failover.way_mut(),
+        }
+    }
+
+    /// The position in its failover of the endpoint that took the last attempt.
+    pub fn endpoint(&self) -> Option<usize> {
+        match self {
+            Course::Direct(_) => None,
+            Course::Failover(failover) => Some(failover.position()),
         }
     }
 

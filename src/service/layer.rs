@@ -10,7 +10,7 @@ use tower_layer::Layer;
 
 use super::{
     course::Course,
-    redirects::{Beneath, DelayedHops},
+    redirects::{Beneath, NextHops},
 };
 use crate::{
     Builder, ConfigError, Cost, Error, ExpectedWait, HostStatus, Policy, Priority, RateLimit,
@@ -42,7 +42,7 @@ pub(crate) struct Shared {
     pub replay: Replay,
     pub default_host: String,
     pub endpoints: EndpointSets,
-    pub delayed_hops: DelayedHops,
+    pub next_hops: NextHops,
     pub long_wait: Option<LongWaitHook>,
     pub warned_of_body: AtomicBool,
 }

@@ -188,6 +188,7 @@ impl Attempts {
     pub(super) fn reconnect<R: Request>(&mut self, spare: Option<&R>) -> bool {
         let goes_again = !self.has_reconnected
             && !self.passage().waited().is_zero()
+            && self.course.way().is_open_after(Duration::ZERO)
             && spare
                 .is_some_and(|spare| spare.view().method().is_idempotent() && spare.take_over());
         if goes_again {

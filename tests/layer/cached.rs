@@ -41,9 +41,23 @@ async fn a_server_whose_clock_is_a_day_behind_is_obeyed() {
 async fn a_clock_that_is_set_back_is_believed_once_it_ticks() {
     let server = Mock::new(|hit| match hit.index {
         0 => dated(0.0, &trio(100, 99, 500.0)),
-        1 => dated(DAY, &trio(100, 1, 500.0)),
-        _ => dated(DAY - 1.0, &trio(100, 0, 500.0)),
+        _ => dated(DAY - hit.at, &trio(100, 0, 500.0)),
     });
-    in_turn(&server.client(), "/", 4).await;
-    assert_within(server.times()[3], 500.0, 502.0);
+    let client = server.client();
+    for _ in 0..4 {
+        in_turn(&client, "/", 1).await;
+        tokio::time::sleep(secs(7.0)).await;
+    }
+    assert_within(server.times()[2], 14.0, 14.2);
+    assert_within(server.times()[3], 514.0, 516.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_of_cached_answers_is_not_taken_for_a_clock() {
+    let server = Mock::new(|hit| match hit.index {
+        0 => dated(0.0, &trio(1_000, 999, 3_000.0)),
+        index => dated(7_200.0 - index as f64, &trio(1_000, 0, 3_000.0)),
+    });
+    in_turn(&server.client(), "/", 30).await;
+    assert_within(server.now(), 1.5, 1.6);
 }

@@ -223,3 +223,17 @@ async fn a_large_call_is_retried_only_if_its_refusal_states_a_quota_that_could_h
         assert_eq!(server.hits().len() - 1, sends);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn estimates_over_the_whole_quota_lose_no_call_once_the_server_has_accepted_one() {
+    let mut window = Window::new(10, 60.0);
+    let server = Mock::new(move |hit| {
+        let (status, headers) = window.count(hit);
+        after(0.05, reply(status, &headers.replace(':', "-tokens:")))
+    });
+    let (client, costing) = (server.client(), |tokens| {
+        tagged(post("/"), Cost::new("tokens", tokens))
+    });
+    assert_eq!(work(&client, || costing(0), 1, 1).await, 0);
+    assert_eq!(work(&client, || costing(11), 30, 4).await, 0);
+}

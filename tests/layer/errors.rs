@@ -209,3 +209,17 @@ async fn an_idempotent_call_that_was_kept_waiting_goes_once_more_after_a_lost_co
         assert_eq!(server.hits().len() - 1, sends);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_retry_after_a_wait_needs_no_budget_and_hides_no_error() {
+    let every_other = || Mock::new(|hit| reply(if hit.index % 2 == 1 { DROPPED } else { 200 }, ""));
+    let slowly = |policy: Policy| policy.limit(1, secs(10.0));
+    let servers = [every_other(), every_other()];
+    let call = caller(&servers[0], slowly(retrying()));
+    for _ in 0..40 {
+        call(get("/")).await.unwrap();
+    }
+    let call = caller(&servers[1], slowly(Policy::new().max_wait(secs(12.0))));
+    call(get("/")).await.unwrap();
+    assert!(call(get("/")).await.unwrap_err().is::<io::Error>());
+}

@@ -456,3 +456,23 @@ async fn an_endpoint_that_forwards_credentials_gets_one_that_another_endpoint_re
         .map(|hit| hit.head.headers["authorization"].clone());
     assert_eq!(sent.collect::<Vec<_>>(), ["of a", "own"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_fits_the_endpoints_together_is_not_spread() {
+    let mut windows = [(); 2].map(|()| Window::new(500, 3_600.0));
+    let server = Mock::new(move |hit| after(0.05, windows[usize::from(is_at_a(hit))].answer(hit)));
+    let client = client(&server, Policy::new().max_concurrency(4), regions());
+    burst(&client, "/", 980).await;
+    assert_within(server.now(), 6.0, 7.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_prefers_an_endpoint_at_which_it_has_a_credential() {
+    let server = Mock::new(|_| ok());
+    let request = with_header(get("http://b.test/"), "authorization", "own");
+    client(&server, Policy::new(), regions())
+        .send(request)
+        .await
+        .unwrap();
+    assert!(!is_at_a(&server.hits()[0]));
+}

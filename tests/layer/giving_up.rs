@@ -137,3 +137,19 @@ async fn a_crawler_gives_a_host_up_until_it_is_reset() {
     assert!(error(client.send(get("/")).await).is_given_up());
     assert_eq!(server.hits().len(), 6);
 }
+
+#[tokio::test(start_paused = true)]
+async fn bad_urls_at_the_end_of_a_job_lose_no_good_one() {
+    let client = refusing_bad_paths().client();
+    let path = |file| {
+        format!(
+            "/{file}{}",
+            if (1..=20).contains(&file) {
+                "good"
+            } else {
+                "bad"
+            }
+        )
+    };
+    assert_eq!(good_files_lost(&client, path, 100, 100).await, 0);
+}

@@ -3,7 +3,7 @@
 use http::Request;
 use tower::{Layer, ServiceExt};
 use tower_http::follow_redirect::FollowRedirectLayer;
-use tower_pace::{MaxWait, Policy, RateLimitLayer};
+use tower_pace::{Endpoint, MaxWait, Policy, RateLimitLayer};
 
 use crate::{mock::*, stacks::paced};
 
@@ -232,4 +232,27 @@ async fn a_redirects_retry_after_delays_no_other_call_and_respects_max_wait() {
     );
     assert_eq!(status(&client, "/jobs/2").await, 200);
     assert_eq!(server.now(), 0.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_endpoints_redirect_is_followed_at_the_endpoint_that_it_names() {
+    for location in ["/v2/result/7", "result/7", "http://b.test/v2/result/7"] {
+        let server = Mock::new(move |hit| match hit.index {
+            0 => reply(429, "retry-after: 1"),
+            1 => after(5.0, reply(303, &format!("location: {location}"))),
+            _ => ok(),
+        });
+        let endpoints = [
+            Endpoint::new("http://a.test/v1"),
+            Endpoint::new("http://b.test/v2").header("api-key", "b"),
+        ];
+        let layer = RateLimitLayer::builder().failover(endpoints).build();
+        let client = FollowRedirectLayer::new().layer(layer.layer(server.clone()));
+        client.oneshot(post("/v1/jobs")).await.unwrap();
+        let hop = &server.hits()[2].head;
+        assert!(
+            hop.uri == "http://b.test/v2/result/7" && hop.headers["api-key"] == "b",
+            "{hop:?}"
+        );
+    }
 }

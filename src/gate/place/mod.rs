@@ -248,6 +248,11 @@ impl Place {
         true
     }
 
+    /// The call waits for this many other endpoints as well.
+    pub fn set_alternatives(&mut self, endpoints: usize) {
+        self.call.history.alternatives = endpoints;
+    }
+
     pub fn is_patient(&self) -> bool {
         self.call.bulk || self.host.policy().rules.patient
     }

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BinaryHeap};
 
 use smallvec::SmallVec;
 
-use super::{Blocked, Decision, LaneKey, Queue, Waiter};
+use super::{Blocked, Decision, Lane, LaneKey, Queue, Waiter};
 use crate::{
     error::Failure,
     headers::Id,
@@ -188,9 +188,15 @@ impl Queue {
         if !state.is_recovering() || now < state.held_until() {
             return None;
         }
-        // Refused calls keep their places, so a lane has them at its front and its newest call at its back.
-        let ends = (self.lanes.values())
-            .flat_map(|lane| [lane.line.first_key_value(), lane.line.last_key_value()]);
+        let is_fresh = |(_, slot): &(&u64, &usize)| self.waiters[**slot].call.history.refusals == 0;
+        // Refused calls keep their places, so a lane has them at its front.
+        let ends = self.lanes.values().flat_map(|Lane { line, .. }| {
+            [
+                line.first_key_value(),
+                line.iter().find(is_fresh),
+                line.last_key_value(),
+            ]
+        });
         let mut candidates: Vec<_> = (ends.flatten())
             .map(|(order, slot)| (state.scout_rank(&self.waiters[*slot].call, *order), *slot))
             .collect();

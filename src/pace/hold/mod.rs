@@ -2,7 +2,7 @@
 
 mod fleet;
 
-use std::{cmp::Reverse, time::Duration};
+use std::time::Duration;
 
 use arrayvec::ArrayVec;
 
@@ -19,6 +19,8 @@ pub(super) const GIVE_UP_REFUSALS: u32 = 30;
 const GIVE_UP_CALLS: u32 = 3;
 /// Over 70 minutes of backoff, which outlasts an hourly limit.
 const PATIENT_REFUSALS: u32 = 80;
+/// One in this many scouts is the oldest call that has not been refused, and the others are the newest.
+const SCOUTS_PER_OLDEST: u32 = 4;
 const GIVEN_UP_SCOUT_INTERVAL: Duration = Duration::from_secs(60);
 /// Past this, the route that was refused longest ago is no longer a suspect.
 const MAX_SUSPECTS: usize = 8;
@@ -58,8 +60,9 @@ enum ScoutRecord {
     /// a turn it would use up its attempts. It gets only a hold's first turn, so that many such calls cannot keep a good
     /// one from scouting until the host is given up.
     PassedOver { order: u64 },
-    /// Refusals may be about URLs, and the newest call is the least likely to be like those that were refused.
-    NotRefused { is_bulk: bool, order: Reverse<u64> },
+    /// Refusals may be about URLs, and the newest call is the least likely to be like those that were refused. `distance`
+    /// is from that end of the queue, or for some turns from the other.
+    NotRefused { is_bulk: bool, distance: u64 },
     Refused {
         as_scout: u32,
         is_bulk: bool,
@@ -113,6 +116,11 @@ impl Hold {
         !self.is_accepting && self.began.at > Time::PAST
     }
 
+    /// The newest calls may be the bad ones, so the oldest scouts now and then before the host is given up.
+    fn is_turn_of_oldest(&self) -> bool {
+        self.streak > 0 && self.streak.is_multiple_of(SCOUTS_PER_OLDEST) && !self.gave_up(false)
+    }
+
     pub fn scout_rank(&self, call: &Call, order: u64) -> ScoutRank {
         let History {
             refusals,
@@ -122,9 +130,13 @@ impl Hold {
         } = call.history;
         let is_bulk = call.bulk;
         let record = match refusals {
+            0 if self.is_turn_of_oldest() => ScoutRecord::NotRefused {
+                is_bulk,
+                distance: order,
+            },
             0 => ScoutRecord::NotRefused {
                 is_bulk,
-                order: Reverse(order),
+                distance: u64::MAX - order,
             },
             2.. if as_scout == 0 && !is_to_blame && self.streak <= 1 => {
                 ScoutRecord::PassedOver { order }

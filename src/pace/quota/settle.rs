@@ -28,9 +28,9 @@ pub(in crate::pace) struct Shortage {
     pub may_refill: bool,
     /// The call went by a guess about one of them, or to test one.
     pub was_provoked: bool,
-    /// The call costs more than the whole of a quota that the answer states. If it states none, the quota is one that the
-    /// call was charged to.
-    pub is_too_large: bool,
+    /// The meters whose whole quota the call costs more than, among those that the answer states. If it states none, they are
+    /// among those that the call was charged to.
+    too_small: Ids,
 }
 
 impl Shortage {
@@ -38,9 +38,14 @@ impl Shortage {
         !self.short.is_empty()
     }
 
+    /// Whether the call was refused for its size, as far as can be told. Another quota that is empty is a better explanation.
+    pub fn is_too_large(&self) -> bool {
+        !self.too_small.is_empty() && self.short.iter().all(|id| self.too_small.contains(id))
+    }
+
     /// Whether the answer itself states the quota that the call is too large for.
     pub fn is_stated_too_large(&self) -> bool {
-        self.is_too_large && !self.stated.is_empty()
+        self.is_too_large() && !self.stated.is_empty()
     }
 
     fn add(&mut self, meter: &Meter, seen: &Observation<'_>) {
@@ -172,7 +177,9 @@ impl Budget {
         let kind_if_uncounted = if is_alone { Kind::Spread } else { Kind::Logged };
         let is_short = meter.on_stated(quota, kind_if_uncounted, seen);
         shortage.stated.push(id);
-        shortage.is_too_large |= meter.refused_as_too_large(seen);
+        if meter.refused_as_too_large(seen) {
+            shortage.too_small.push(id);
+        }
         if is_short {
             shortage.add(meter, seen);
             // That a route or an owner has a count of its own is a guess too. The retry waits for the count that this
@@ -275,7 +282,9 @@ impl Budget {
             else {
                 continue;
             };
-            shortage.is_too_large |= shortage.stated.is_empty() && meter.refused_as_too_large(seen);
+            if shortage.stated.is_empty() && meter.refused_as_too_large(seen) {
+                shortage.too_small.push(id);
+            }
             if !shortage.stated.is_empty() || is_route_unlimited {
                 meter.refund(&charge, ticket, now);
             } else if answer.signals.cached && !answer.kind.is_refusal() {

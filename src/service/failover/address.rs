@@ -5,6 +5,7 @@ use http::HeaderMap;
 use crate::{
     Request,
     policy::{Destination, Match, credentials_in},
+    service::redirects::NextHop,
 };
 
 /// What it takes to point one request at any endpoint of its set, as often as needed.
@@ -24,6 +25,25 @@ impl Address {
 
     pub fn destinations(&self) -> &[Destination] {
         &self.original.set
+    }
+
+    /// The positions of the endpoints that the call may go to, in the order of preference. `hop` is set if the call follows an
+    /// endpoint's redirect, which means that one URL and no other endpoint's.
+    pub fn positions(&self, hop: Option<NextHop>) -> Vec<usize> {
+        let Match { set, position, .. } = &self.original;
+        let original = &set[*position];
+        if let Some(redirecting) = hop.and_then(|hop| hop.from_endpoint) {
+            // Endpoints that differ only in their headers share their URLs.
+            let is_same = set
+                .get(redirecting)
+                .is_some_and(|endpoint| endpoint.has_base_of(original));
+            return vec![if is_same { redirecting } else { *position }];
+        }
+        let mut positions = Vec::from_iter(0..set.len());
+        if !self.credentials.is_empty() {
+            positions.sort_by_key(|position| set[*position].leaves_anonymous(original));
+        }
+        positions
     }
 
     /// Gives the request the URL and headers for the endpoint at this position. Returns false, and changes nothing, if that

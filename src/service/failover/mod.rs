@@ -16,7 +16,7 @@ use http::Extensions;
 use tokio::time::Sleep;
 
 use self::address::Address;
-use super::{reading, way::Way};
+use super::{reading, redirects::NextHop, way::Way};
 use crate::{Error, RateLimitLayer, Request, error::Failure, pace::Time, policy::Destination};
 
 /// How often a call that will not try a failing endpoint looks whether another call has found it sound.
@@ -96,6 +96,7 @@ impl Failover {
         layer: &RateLimitLayer,
         request: &mut R,
         extensions: Option<&Extensions>,
+        hop: Option<NextHop>,
     ) -> Result<Option<Failover>, Error> {
         if layer.shared.endpoints.is_empty() {
             return Ok(None);
@@ -105,13 +106,16 @@ impl Failover {
             return Ok(None);
         };
         let address = Box::new(Address::new(asked, view.headers));
-        let mut choices = Vec::with_capacity(address.destinations().len());
-        for (position, destination) in address.destinations().iter().enumerate() {
+        let positions = address.positions(hop);
+        let mut choices = Vec::with_capacity(positions.len());
+        for &position in &positions {
             if address.point(request, position) {
                 let view = reading::view(request, extensions);
+                let mut way = Way::new(layer, &view, address.destinations()[position].scope)?;
+                way.passage.own_mut().set_alternatives(positions.len() - 1);
                 choices.push(Choice {
                     position,
-                    way: Way::new(layer, &view, destination.scope)?,
+                    way,
                     standing: Standing::Open,
                 });
             }
@@ -138,6 +142,11 @@ impl Failover {
 
     pub fn ways_mut(&mut self) -> impl Iterator<Item = &mut Way> {
         self.choices.iter_mut().map(|choice| &mut choice.way)
+    }
+
+    /// The position in its set of the endpoint that took the last attempt.
+    pub fn position(&self) -> usize {
+        self.choices[self.chosen].position
     }
 
     fn destination(&self) -> &Destination {

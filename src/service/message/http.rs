@@ -72,6 +72,10 @@ impl<B> sealed::Response for http::Response<B> {
         }
     }
 
+    fn headers_mut(&mut self) -> &mut HeaderMap {
+        self.headers_mut()
+    }
+
     fn extensions_mut(&mut self) -> &mut Extensions {
         self.extensions_mut()
     }

@@ -35,6 +35,8 @@ pub(crate) mod sealed {
     pub trait Response {
         fn view(&self) -> ResponseView<'_>;
 
+        fn headers_mut(&mut self) -> &mut http::HeaderMap;
+
         fn extensions_mut(&mut self) -> &mut http::Extensions;
 
         /// Where the last hop went, if something beneath the layer follows redirects and tells.

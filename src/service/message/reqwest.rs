@@ -58,6 +58,10 @@ impl sealed::Response for reqwest::Response {
         }
     }
 
+    fn headers_mut(&mut self) -> &mut HeaderMap {
+        self.headers_mut()
+    }
+
     fn extensions_mut(&mut self) -> &mut Extensions {
         self.extensions_mut()
     }

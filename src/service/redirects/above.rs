@@ -1,8 +1,10 @@
 //! Redirects that are followed above the layer, where each hop comes as a call of its own.
 //!
-//! A redirect with `Retry-After` asks the client to wait before the next hop (RFC 9110, section 10.2.3). The layer
-//! returns the redirect at once, and delays the next call for its `Location`. It delays no more calls than there were redirects,
-//! so that one host cannot keep us from a URL of another.
+//! Two kinds of redirect bind the next hop. One with `Retry-After` asks the client to wait before it (RFC 9110, section
+//! 10.2.3). One from an endpoint of a failover means the very URL that it names, so the hop must not move to another endpoint.
+//!
+//! The layer returns the redirect at once, and takes the next call for its `Location` to be that hop. It binds no more calls
+//! than there were redirects, so that one host cannot keep us from a URL of another.
 
 use std::{
     collections::VecDeque,
@@ -17,15 +19,29 @@ use std::{
 use foldhash::HashMap;
 use url::Url;
 
-use crate::{lock, pace::Time, policy::host_name};
+use crate::{
+    RequestView, lock,
+    pace::Time,
+    policy::host_name,
+    service::{layer::Shared, reading},
+};
 
-/// The most URLs that are remembered. Past it, the one that was noted first is forgotten. A client asks for the next hop
-/// at once, so few entries are needed for long.
-const MAX_HOPS: usize = 16_384;
+/// The most URLs that are remembered. Past it, the one that was noted first is forgotten.
+const MAX_URLS: usize = 16_384;
+/// A client asks for the next hop at once, or when its wait is over. One that has not by this much later never will.
+const KEPT: Duration = Duration::from_secs(60);
 
-/// The URLs that redirects have asked us not to call yet.
+/// What a redirect asks of the call that follows it.
+#[derive(Clone, Copy)]
+pub(crate) struct NextHop {
+    pub not_before: Time,
+    /// The position in its failover of the endpoint that redirected, if one did.
+    pub from_endpoint: Option<usize>,
+}
+
+/// The redirects that have not been followed yet.
 #[derive(Default)]
-pub(crate) struct DelayedHops {
+pub(crate) struct NextHops {
     /// It spares calls the lock while the table is empty, as it nearly always is.
     has_any: AtomicBool,
     table: Mutex<Table>,
@@ -34,89 +50,83 @@ pub(crate) struct DelayedHops {
 /// URLs are kept as hashes, since they may hold secrets.
 #[derive(Default)]
 struct Table {
-    hops: HashMap<u64, Hop>,
-    /// The keys of `hops`, in the order in which they were first noted.
+    by_url: HashMap<u64, Awaited>,
+    /// The keys of `by_url`, in the order in which they were first noted.
     order: VecDeque<u64>,
 }
 
-#[derive(Default)]
-struct Hop {
-    until: Time,
-    /// The redirects to it that have not been followed yet.
-    awaited: u32,
+struct Awaited {
+    /// That of the latest redirect to the URL.
+    hop: NextHop,
+    calls: u32,
 }
 
-impl DelayedHops {
-    /// A call for `asked` was redirected to `location`, which is not to be called before `until`.
-    pub fn note(&self, asked: &str, location: &str, until: Time) {
-        let Ok(url) = Url::parse(asked).and_then(|asked| asked.join(location)) else {
-            return;
-        };
+impl Awaited {
+    fn is_current(&self, now: Time) -> bool {
+        self.calls > 0 && now < self.hop.not_before + KEPT
+    }
+}
+
+impl NextHops {
+    /// A call was redirected to `location`.
+    pub fn note(&self, location: &Url, hop: NextHop) {
         let mut table = lock(&self.table);
-        let key = table.key(&url);
-        if !table.hops.contains_key(&key) {
+        let key = table.key(location);
+        let earlier = table.by_url.get(&key).map(|awaited| awaited.calls);
+        let calls = earlier.unwrap_or(0).saturating_add(1);
+        table.by_url.insert(key, Awaited { hop, calls });
+        if earlier.is_none() {
             table.order.push_back(key);
         }
-        let hop = table.hops.entry(key).or_default();
-        hop.until = until;
-        hop.awaited = hop.awaited.saturating_add(1);
-        if table.order.len() > MAX_HOPS {
+        if table.order.len() > MAX_URLS {
             table.forget_first();
         }
         self.has_any.store(true, Ordering::Release);
     }
 
-    /// How long a call for `url` would have to wait.
-    pub fn peek(
-        &self,
-        url: impl FnOnce() -> String,
-        clock: impl FnOnce() -> Time,
-    ) -> Option<Duration> {
-        self.with_hop(url, clock, |_| ())
+    /// The hop that this request would be taken for.
+    pub fn peek(&self, request: &RequestView<'_>, shared: &Shared) -> Option<NextHop> {
+        self.find(request, shared, 0)
     }
 
-    /// How long this call for `url` must wait, which is taken to be the next hop of one redirect.
-    pub fn take(
-        &self,
-        url: impl FnOnce() -> String,
-        clock: impl FnOnce() -> Time,
-    ) -> Option<Duration> {
-        self.with_hop(url, clock, |hop| hop.awaited -= 1)
+    /// The hop that this request is, which is then no longer awaited.
+    pub fn take(&self, request: &RequestView<'_>, shared: &Shared) -> Option<NextHop> {
+        self.find(request, shared, 1)
     }
 
-    fn with_hop(
-        &self,
-        url: impl FnOnce() -> String,
-        clock: impl FnOnce() -> Time,
-        change: impl FnOnce(&mut Hop),
-    ) -> Option<Duration> {
+    #[inline]
+    fn find(&self, request: &RequestView<'_>, shared: &Shared, calls: u32) -> Option<NextHop> {
         if !self.has_any.load(Ordering::Acquire) {
             return None;
         }
-        let (url, now) = (Url::parse(&url()).ok()?, clock());
-        let is_due = |hop: &Hop| hop.awaited > 0 && hop.until > now;
-        let mut table = lock(&self.table);
-        while (table.order.front()).is_some_and(|first| !is_due(&table.hops[first])) {
+        let url = Url::parse(&reading::url(request, &shared.default_host)).ok()?;
+        let (now, mut table) = (shared.gate.now(), lock(&self.table));
+        while (table.order.front()).is_some_and(|first| !table.by_url[first].is_current(now)) {
             table.forget_first();
         }
         self.has_any
             .store(!table.order.is_empty(), Ordering::Release);
         let key = table.key(&url);
-        let hop = table.hops.get_mut(&key).filter(|hop| is_due(hop))?;
-        change(hop);
-        Some(hop.until - now)
+        let awaited = table
+            .by_url
+            .get_mut(&key)
+            .filter(|awaited| awaited.is_current(now))?;
+        awaited.calls -= calls;
+        Some(awaited.hop)
     }
 }
 
 impl Table {
     fn key(&self, url: &Url) -> u64 {
         let host = host_name::normalize(Some(url.scheme()), url.authority());
-        self.hops.hasher().hash_one((host, url.path(), url.query()))
+        self.by_url
+            .hasher()
+            .hash_one((host, url.path(), url.query()))
     }
 
     fn forget_first(&mut self) {
         if let Some(first) = self.order.pop_front() {
-            self.hops.remove(&first);
+            self.by_url.remove(&first);
         }
     }
 }

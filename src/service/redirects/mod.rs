@@ -3,4 +3,7 @@
 mod above;
 mod beneath;
 
-pub(crate) use self::{above::DelayedHops, beneath::Beneath};
+pub(crate) use self::{
+    above::{NextHop, NextHops},
+    beneath::Beneath,
+};

@@ -8,7 +8,7 @@ use super::{FleetTotals, Meter};
 use crate::{
     headers::{Id, Quota, Unit},
     pace::{
-        Form, Observation, Ticket, Time,
+        AnswerKind, Call, Form, Observation, Ticket, Time,
         call::{amount, cost_in},
         guess::{Evidence, OwnCount, Payer, Price, Split},
         quota::{
@@ -173,6 +173,8 @@ impl Meter {
             _ => Kind::Counted,
         };
         self.bucket = quota.bucket;
+        self.has_taken_oversized |=
+            seen.answer.kind == AnswerKind::Success && self.is_oversized(seen.call);
         let is_refused_scout =
             seen.answer.kind.is_over_limit() && matches!(charge.basis, Basis::Reset | Basis::Test);
         self.has_long_resets |=
@@ -325,9 +327,15 @@ impl Meter {
 
     /// Whether the call was refused, and costs more than this whole quota by its own word or the server's.
     pub fn refused_as_too_large(&self, seen: &Observation<'_>) -> bool {
-        let unit = self.terms.unit.id();
-        let cost = || cost_in(&seen.answer.needs, unit).or(seen.call.stated_cost(unit));
-        seen.answer.kind.is_over_limit() && cost().is_some_and(|cost| !self.could_hold(cost))
+        let is_too_large = || match cost_in(&seen.answer.needs, self.terms.unit.id()) {
+            Some(needed) => !self.could_hold(needed),
+            None => self.is_oversized(seen.call) && !self.has_taken_oversized,
+        };
+        seen.answer.kind.is_over_limit() && is_too_large()
+    }
+
+    fn is_oversized(&self, call: &Call) -> bool {
+        (call.stated_cost(self.terms.unit.id())).is_some_and(|cost| !self.could_hold(cost))
     }
 
     /// Whether a refusal for want of this quota can have come of a wrong guess, and not of a broken promise.

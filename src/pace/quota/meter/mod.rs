@@ -50,6 +50,8 @@ pub(super) struct Meter {
     bucket: Option<Bucket>,
     /// A scout that left at the end of the stated window was refused, so resets beyond it are true.
     has_long_resets: bool,
+    /// A call that stated a cost above the whole quota was accepted, so such costs are wrong estimates.
+    has_taken_oversized: bool,
     shared_count: SharedCount,
     outlook: Outlook,
     uncounted: Uncounted,
@@ -75,6 +77,7 @@ impl Meter {
             last_departed: Time::PAST,
             bucket: None,
             has_long_resets: false,
+            has_taken_oversized: false,
             shared_count: SharedCount::default(),
             outlook: Outlook::default(),
             uncounted: Uncounted::default(),

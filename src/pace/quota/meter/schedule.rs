@@ -232,7 +232,11 @@ impl Meter {
     pub fn on_waiting(&mut self, call: &Call, calls: usize, context: Context<'_>) {
         let (now, price) = (context.now, self.price(call, context.now));
         let demand = self.demand(call, price, context);
-        let wanted = demand.cost.saturating_mul(calls as i64);
+        let wanted = match price {
+            Price::Known(cost) => cost.saturating_mul(calls as i64),
+            // A cost that is only guessed is too unsure to multiply.
+            _ => demand.cost + calls as i64 - 1,
+        };
         // The credit is only a floor on what is left, and the last count may be nearer the truth.
         let left = self.ledger.credit().max(self.ledger.remaining());
         let short_by = wanted - (left - demand.reserve).max(0);

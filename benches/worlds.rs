@@ -5,6 +5,7 @@
 //! | `cargo bench --bench worlds` | The published seeds, and lists the worst worlds |
 //! | `cargo bench --bench worlds -- 5000..6000` | Other seeds |
 //! | `cargo bench --bench worlds -- 5123` | One world, which it describes with all its requests |
+//! | `cargo bench --bench worlds -- each` | The published seeds, with a line for each, so that two commits can be compared |
 
 #[allow(dead_code, reason = "the other benchmark uses the rest")]
 #[path = "../tests/sim/mod.rs"]
@@ -14,7 +15,6 @@ use std::{num::ParseIntError, ops::Range};
 
 use sim::worlds::{Comparison, Rivals, Totals};
 
-/// No rule was tuned on these.
 const PUBLISHED_SEEDS: Range<u64> = 4_000_000..4_004_000;
 const WORST_LISTED: usize = 10;
 
@@ -28,6 +28,7 @@ fn main() -> Result<(), ParseIntError> {
     {
         None => report(PUBLISHED_SEEDS),
         Some((_, Some((first, end)))) => report(first.parse()?..end.parse()?),
+        Some(("each", _)) => print_each(),
         Some((seed, None)) => replay(seed.parse()?),
     }
     Ok(())
@@ -73,6 +74,16 @@ fn report(seeds: Range<u64>) {
                 world.seed, world.sharing
             );
         }
+    }
+}
+
+fn print_each() {
+    for Comparison { world, paced, .. } in Comparison::of_all(PUBLISHED_SEEDS) {
+        let requests = paced.record.requests.len();
+        println!(
+            "seed {}: jobs {:.6?}, {requests} requests, {} lost",
+            world.seed, paced.jobs, paced.lost
+        );
     }
 }
 

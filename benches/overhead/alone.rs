@@ -12,7 +12,7 @@ use std::{
 };
 
 use http::{Request, Response};
-use tower::{Service, ServiceBuilder, service_fn};
+use tower::{Layer, Service, service_fn};
 use tower_pace::RateLimitLayer;
 
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
     responses::{self, Headers},
 };
 
-const CALLS: u32 = 20_000;
+pub const CALLS: u32 = 20_000;
 const ROUNDS: usize = 41;
 
 thread_local! {
@@ -89,6 +89,32 @@ fn call(client: &mut impl Client, request: Request<()>) -> Response<()> {
     }
 }
 
+#[derive(Clone, Copy)]
+pub enum Stack {
+    Bare,
+    Paced,
+    Assembled,
+}
+
+impl Stack {
+    pub const ALL: [Stack; 3] = [Stack::Bare, Stack::Paced, Stack::Assembled];
+}
+
+/// Makes so many rounds of calls through one client.
+pub fn make_calls(stack: Stack, headers: &Headers, rounds: usize) {
+    fn repeat(client: impl Client, headers: &Headers, rounds: usize) {
+        for _ in 0..rounds {
+            measure(&client, headers, 1);
+        }
+    }
+    let bare = service_fn(answer);
+    match stack {
+        Stack::Bare => repeat(bare, headers, rounds),
+        Stack::Paced => repeat(RateLimitLayer::new().layer(bare), headers, rounds),
+        Stack::Assembled => repeat(assembled(bare), headers, rounds),
+    }
+}
+
 pub fn run() {
     println!(
         "| Response | Threads | tower-pace | Assembled | Ratio | Allocations, tower-pace | Allocations, assembled |"
@@ -99,9 +125,7 @@ pub fn run() {
     for (name, headers, threads) in on_one_thread.into_iter().chain([(name, headers, 2)]) {
         let headers = &headers;
         let (bare, theirs) = (service_fn(answer), assembled(service_fn(answer)));
-        let ours = ServiceBuilder::new()
-            .layer(RateLimitLayer::new())
-            .service(bare);
+        let ours = RateLimitLayer::new().layer(bare);
         // The scout, and the first calls of a host that states nothing, would have a second thread wait.
         measure(&ours, headers, 1);
         let mut rounds: Vec<_> = (0..ROUNDS)

@@ -1,7 +1,7 @@
 //! Refusals, lost calls and time against simulated servers, on virtual time.
 //!
 //! `cargo bench --bench pacing [-- NAME]`. A name runs only the grids that contain it, and lists their worst jobs.
-//! `-- chart` draws `docs/pacing.svg`.
+//! `-- chart` draws `docs/pacing.svg`. `-- each` prints a line for every job, so that two commits can be compared.
 
 mod chart;
 #[allow(dead_code, reason = "the other benchmark uses the rest")]
@@ -36,6 +36,10 @@ const GRIDS: &[Grid] = &[
     ("idle hour", grids::idle_hour),
     ("2% random refusals", grids::random_refusals),
     ("2% random, no limit", grids::only_random_refusals),
+    (
+        "the same, with 30 other seeds each",
+        grids::only_random_refusals_reseeded,
+    ),
 ];
 
 fn main() -> std::io::Result<()> {
@@ -47,6 +51,10 @@ fn main() -> std::io::Result<()> {
             concat!(env!("CARGO_MANIFEST_DIR"), "/docs/pacing.svg"),
             chart::draw(),
         );
+    }
+    if only.as_deref() == Some("each") {
+        GRIDS.iter().for_each(print_each);
+        return Ok(());
     }
     println!(
         "| Grid | Client | Jobs | Calls | Refused | Most in a job | Lost | Median time | Worst time |"
@@ -67,6 +75,17 @@ fn main() -> std::io::Result<()> {
         }
     }
     Ok(())
+}
+
+fn print_each((name, grid): &Grid) {
+    let [mut paced] = Summary::of(&grid(), [Client::Paced]);
+    paced.jobs.sort_by_key(|(.., job)| job.seed);
+    for (time, refused, job) in paced.jobs {
+        println!(
+            "{name}, seed {}: time {time:.9}, {refused} refused",
+            job.seed
+        );
+    }
 }
 
 fn print_row(grid: &str, client: &str, summary: &Summary) {

@@ -294,3 +294,14 @@ pub fn only_random_refusals() -> Vec<Scenario> {
         ..job
     })
 }
+
+/// Those 16 jobs are so much a matter of luck that their median moves by a twentieth with any change to the order of calls.
+pub fn only_random_refusals_reseeded() -> Vec<Scenario> {
+    let reseeded = |round: u64| {
+        with(only_random_refusals(), move |job| Scenario {
+            seed: job.seed + round * 10_000,
+            ..job
+        })
+    };
+    (1..=30).flat_map(reseeded).collect()
+}

@@ -233,9 +233,9 @@ impl Meter {
         let (now, price) = (context.now, self.price(call, context.now));
         let demand = self.demand(call, price, context);
         let wanted = match price {
-            Price::Known(cost) => cost.saturating_mul(calls as i64),
-            // A cost that is only guessed is too unsure to multiply.
-            _ => demand.cost + calls as i64 - 1,
+            // That a request counts as many is too unsure a guess to multiply.
+            Price::Guessed(cost, _) if self.terms.counts_requests() => cost + calls as i64 - 1,
+            _ => demand.cost.saturating_mul(calls as i64),
         };
         // The credit is only a floor on what is left, and the last count may be nearer the truth.
         let left = self.ledger.credit().max(self.ledger.remaining());

@@ -60,17 +60,23 @@
     allow(dead_code, unused_imports)
 )]
 
+mod base;
 pub mod body;
+mod control;
 mod error;
-mod gate;
 #[cfg(doc)]
 pub mod guide;
 pub mod headers;
-mod pace;
+mod hold;
+mod limits;
+mod model;
+mod pacer;
 mod policy;
 mod providers;
+mod quota;
 #[cfg(feature = "robots")]
 pub mod robots;
+mod runtime;
 mod service;
 #[cfg(any(feature = "file", feature = "redis"))]
 mod store;
@@ -85,12 +91,12 @@ pub use self::store::RedisStore;
 pub use self::store::Store;
 pub use self::{
     error::{BoxError, ConfigError, Error},
-    gate::{ExpectedWait, HostStatus, QuotaStatus, Receipt},
-    pace::{HoldCovers, Pacing, Reason as WaitReason},
+    model::{HoldCovers, Pacing, Reason as WaitReason},
     policy::{
         Cost, Endpoint, Fault, Limit, MaxWait, Policy, Priority, Report, RequestView, ResponseView,
         Verdict,
     },
+    runtime::{ExpectedWait, HostStatus, QuotaStatus, Receipt},
     service::{
         Builder, Outcome, RateLimit, RateLimitLayer, Request, Response, ResponseFuture,
         StreamingLayer,

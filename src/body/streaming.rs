@@ -14,7 +14,7 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use crate::gate::OpenStream;
+use crate::runtime::OpenStream;
 
 /// The place is freed when the last clone is dropped.
 #[derive(Clone, Default)]

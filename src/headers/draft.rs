@@ -10,7 +10,10 @@ use super::{
     signals::{Quota, Quotas},
     value::Moment,
 };
-use crate::headers::{Bucket, Id, Unit};
+use crate::{
+    base::Id,
+    headers::{Bucket, Unit},
+};
 
 pub(crate) const MAX_QUOTAS: usize = 16;
 /// Room for each quota to come in two spellings.

@@ -5,12 +5,18 @@ use std::time::Duration;
 use http::HeaderValue;
 
 use super::{
-    dialects::{self, Field},
+    dialects,
+    dialects::Field,
     draft::{Draft, Drafts},
-    name::{self, Name},
-    value::{self, Moment},
+    name,
+    name::Name,
+    value,
+    value::Moment,
 };
-use crate::headers::{Bucket, Id, Unit};
+use crate::{
+    base::Id,
+    headers::{Bucket, Unit},
+};
 
 pub(super) fn read(name: &Name, value: &HeaderValue, drafts: &mut Drafts) {
     if name.is_rate {

@@ -22,10 +22,10 @@ mod date;
 mod dialects;
 mod draft;
 mod field;
-mod id;
 mod media_type;
 mod name;
 mod signals;
+mod unit;
 mod value;
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -36,8 +36,8 @@ pub use self::signals::{Quota, Signals};
 use self::{draft::Drafts, value::Moment};
 pub(crate) use self::{
     draft::MAX_QUOTAS,
-    id::{Bucket, Id, Unit},
     media_type::{is_json, media_type},
+    unit::{Bucket, Unit},
 };
 
 const MAX_VALUE_LEN: usize = 1024;

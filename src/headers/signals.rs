@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::headers::{Bucket, Id, Unit};
+use crate::{
+    base::Id,
+    headers::{Bucket, Unit},
+};
 
 pub(super) type Quotas = SmallVec<[Quota; 4]>;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{headers::Unit, pace::Costs};
+use crate::{headers::Unit, model::Costs};
 
 /// A request extension that says whether anyone is waiting for the call.
 ///

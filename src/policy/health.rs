@@ -2,7 +2,7 @@
 
 use std::{sync::Mutex, time::Duration};
 
-use crate::{lock, pace::Time};
+use crate::{base::Time, lock};
 
 /// One fault may be stray, so it keeps calls away only briefly. The time doubles with each fault in a row.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use super::{Limit, Policy};
-use crate::{ConfigError, pace::MAX_AMOUNT, policy::host_name};
+use crate::{ConfigError, base::MAX_AMOUNT, policy::host_name};
 
 const MAX_LIMITS: usize = 16;
 const MAX_SPAN: Duration = Duration::from_secs(366 * 86_400);

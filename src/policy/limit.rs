@@ -8,11 +8,7 @@ use std::{
 };
 
 use super::OfRequest;
-use crate::{
-    RequestView,
-    headers::{Id, Unit},
-    pace::WrittenLimit,
-};
+use crate::{RequestView, base::Id, headers::Unit, model::WrittenLimit};
 
 /// A limit that a provider publishes, for [`Policy::written`](crate::Policy::written).
 ///

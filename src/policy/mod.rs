@@ -29,7 +29,7 @@ pub use self::{
     report::Report,
     view::{Fault, RequestView, ResponseView},
 };
-use crate::{HoldCovers, Pacing, headers::Id, pace::Rules};
+use crate::{HoldCovers, Pacing, base::Id, model::Rules};
 
 type OfRequest<T> = Option<Arc<dyn Fn(&RequestView<'_>) -> Option<T> + Send + Sync>>;
 type OfResponse<T> = Option<Arc<dyn Fn(&ResponseView<'_>) -> Option<T> + Send + Sync>>;

@@ -8,8 +8,8 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{error::Cause, rules::Rules, turns::Turns};
-use crate::{BoxError, lock};
+use super::{rules::Rules, turns::Turns};
+use crate::{BoxError, error::robots::Cause, lock};
 
 const KEEP: Duration = Duration::from_secs(24 * 3_600);
 const RETRY: Duration = Duration::from_secs(60);

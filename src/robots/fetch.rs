@@ -9,8 +9,8 @@ use http_body_util::BodyExt;
 use tower_service::Service;
 use url::Url;
 
-use super::{agent::Agent, error::BadStatus, rules::Rules};
-use crate::{BoxError, Outcome};
+use super::{agent::Agent, rules::Rules};
+use crate::{BoxError, Outcome, error::robots::BadStatus};
 
 /// RFC 9309 asks for 500 KiB and five hops at least.
 const MAX_BYTES: usize = 500 * 1024;

@@ -18,7 +18,6 @@
 
 mod agent;
 mod cache;
-mod error;
 mod fetch;
 mod pattern;
 mod rules;
@@ -37,11 +36,11 @@ use tower_layer::Layer;
 use tower_service::Service;
 use url::Url;
 
-pub use self::error::RobotsError;
-use self::{agent::Agent, cache::Cache, error::Reason, pattern::Target};
+use self::{agent::Agent, cache::Cache, pattern::Target};
+pub use crate::error::robots::RobotsError;
 use crate::{
-    BoxError, ConfigError, Error, RateLimitLayer, RequestView, policy::host_name,
-    service::message::sealed::Request as _,
+    BoxError, ConfigError, Error, RateLimitLayer, RequestView, error::robots::Reason,
+    policy::host_name, service::message::sealed::Request as _,
 };
 
 /// Fetches each origin's robots.txt once a day, fails calls that it disallows with a [`RobotsError`], and keeps

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::{
     agent::product_token,
-    error::Reason,
     pattern::{Patterns, Target},
 };
+use crate::error::robots::Reason;
 
 const MAX_CRAWL_DELAY: Duration = Duration::from_secs(3_600);
 /// The most bytes that are searched for one URL. It lets 20,000 wildcard rules meet a URL of over 1 KB, and keeps a site from

@@ -14,15 +14,17 @@ use super::{
     failover::Failover,
     reading,
     redirects::{Beneath, NextHop},
-    retry::{self, Again},
-    way::{self, Way},
+    retry,
+    retry::Again,
+    way,
+    way::Way,
 };
 use crate::{
     BoxError, Error, Fault, Outcome, RateLimitLayer, Request, RequestView, Response,
     body::StreamLink,
-    gate::{Elsewhere, Host, Passage, Setback},
-    pace::{Answer, AnswerKind},
+    model::{Answer, AnswerKind},
     policy::{Target, host_name},
+    runtime::{Elsewhere, Host, Passage, Setback},
 };
 
 pub(super) struct Attempts {

@@ -3,13 +3,14 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use crate::{
-    ConfigError, Endpoint, ExpectedWait, Policy, Priority, RateLimitLayer,
-    gate::{Gate, Keeper},
-    policy::host_name,
-    policy::{self, EndpointSets, Named, Policies},
-    service::layer::{LongWaitHook, Shared},
-    service::redirects::{Beneath, NextHops},
-    service::replay::Replay,
+    ConfigError, Endpoint, ExpectedWait, Policy, Priority, RateLimitLayer, policy,
+    policy::{EndpointSets, Named, Policies, host_name},
+    runtime::{Gate, Keeper},
+    service::{
+        layer::{LongWaitHook, Shared},
+        redirects::{Beneath, NextHops},
+        replay::Replay,
+    },
 };
 
 /// Sets up a [`RateLimitLayer`].
@@ -33,7 +34,7 @@ pub struct Builder {
     default_host: Option<String>,
     max_idle_hosts: usize,
     replay: Replay,
-    keeper: Option<Arc<dyn Keeper>>,
+    pub(crate) keeper: Option<Arc<dyn Keeper>>,
 }
 
 impl Builder {
@@ -169,13 +170,6 @@ impl Builder {
         copy: impl Fn(&B) -> Option<B> + Send + Sync + 'static,
     ) -> Builder {
         self.replay.add(Box::new(copy));
-        self
-    }
-
-    /// Keeps the state in a file or in Redis as well.
-    #[cfg(any(feature = "file", feature = "redis"))]
-    pub fn store(mut self, store: impl crate::Store) -> Builder {
-        self.keeper = Some(store.into_keeper().0);
         self
     }
 

@@ -14,9 +14,9 @@ use super::{
 };
 use crate::{
     Builder, ConfigError, Cost, Error, ExpectedWait, HostStatus, Policy, Priority, RateLimit,
-    Request, StreamingLayer,
-    gate::Gate,
-    policy::{self, EndpointSets, host_name},
+    Request, StreamingLayer, policy,
+    policy::{EndpointSets, host_name},
+    runtime::Gate,
     service::replay::Replay,
 };
 

@@ -13,10 +13,12 @@ use super::way::Terms;
 use crate::{
     Cost, HoldCovers, MaxWait, Policy, Priority, RateLimitLayer, Report, Request, RequestView,
     ResponseView, Verdict,
-    gate::{Host, Reading},
-    headers::{self, Id, MAX_QUOTAS, Signals},
-    pace::{Answer, AnswerKind, Call, Dated, Form, History, Owner, Route},
+    base::Id,
+    headers,
+    headers::{MAX_QUOTAS, Signals},
+    model::{Answer, AnswerKind, Call, Dated, Form, History, Owner, Route},
     policy::{Target, host_name},
+    runtime::{Host, Reading},
 };
 
 /// `extensions` stand for the request's own, where a client keeps them apart from it.

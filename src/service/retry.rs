@@ -7,8 +7,9 @@ use http::StatusCode;
 use super::{attempts::Attempts, course::LastWay, reading};
 use crate::{
     Error, Fault, RateLimitLayer, Request,
-    gate::Setback,
-    pace::{AnswerKind, Excuse, backoff_after_error},
+    model::{AnswerKind, backoff_after_error},
+    pacer::Excuse,
+    runtime::Setback,
 };
 
 /// A crawler's call ends with this many faults. Broken pages are common, and each retry of one slows the whole site.
@@ -33,7 +34,7 @@ pub(super) fn is_transport(error: &(dyn StdError + 'static)) -> bool {
         return false;
     }
     #[cfg(feature = "robots")]
-    if error.is::<crate::robots::RobotsError>() {
+    if error.is::<crate::error::robots::RobotsError>() {
         return false;
     }
     Error::find(error).is_none()

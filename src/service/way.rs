@@ -9,10 +9,10 @@ use std::{
 use super::reading;
 use crate::{
     Error, HoldCovers, Policy, RateLimitLayer, RequestView,
-    gate::{Host, Passage, Reading},
-    headers::Id,
-    pace::{RetryBudget, Time},
+    base::{Id, Time},
+    pacer::RetryBudget,
     policy::Scope,
+    runtime::{Host, Passage, Reading},
 };
 
 const DEFAULT_MAX_ATTEMPTS: u32 = 8;

@@ -14,11 +14,19 @@ pub use self::redis::RedisStore;
 /// is sealed.
 pub trait Store: sealed::Store {}
 
+impl crate::Builder {
+    /// Keeps the state in a file or in Redis as well.
+    pub fn store(mut self, store: impl Store) -> Self {
+        self.keeper = Some(store.into_keeper().0);
+        self
+    }
+}
+
 pub(crate) mod sealed {
     use std::sync::Arc;
 
     #[derive(Debug)]
-    pub struct Keeper(pub(crate) Arc<dyn crate::gate::Keeper>);
+    pub struct Keeper(pub(crate) Arc<dyn crate::runtime::Keeper>);
 
     pub trait Store {
         fn into_keeper(self) -> Keeper;

@@ -17,7 +17,7 @@ use tokio::time::Sleep;
 
 use self::address::Address;
 use super::{reading, redirects::NextHop, way::Way};
-use crate::{Error, RateLimitLayer, Request, error::Failure, pace::Time, policy::Destination};
+use crate::{Error, RateLimitLayer, Request, base::Time, error::Failure, policy::Destination};
 
 /// How often a call that will not try a failing endpoint looks whether another call has found it sound.
 const LOOK_FOR_RECOVERY: Duration = Duration::from_secs(10);

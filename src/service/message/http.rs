@@ -5,8 +5,7 @@ use std::any::Any;
 use http::{Extensions, HeaderMap, Uri};
 
 use super::sealed;
-use crate::{RequestView, ResponseView, policy::Target};
-use crate::{body::Recorded, service::replay::Replay};
+use crate::{RequestView, ResponseView, body::Recorded, policy::Target, service::replay::Replay};
 
 #[inline]
 fn target(uri: &Uri) -> Target<'_> {

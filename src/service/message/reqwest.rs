@@ -6,8 +6,7 @@ use http::{Extensions, HeaderMap};
 use reqwest::Url;
 
 use super::sealed;
-use crate::service::replay::Replay;
-use crate::{RequestView, ResponseView, policy::Target};
+use crate::{RequestView, ResponseView, policy::Target, service::replay::Replay};
 
 /// The host that reqwest gives a response that was converted from an `http::Response`.
 const NO_URL: &str = "no.url.provided.local";

@@ -20,8 +20,9 @@ use foldhash::HashMap;
 use url::Url;
 
 use crate::{
-    RequestView, lock,
-    pace::Time,
+    RequestView,
+    base::Time,
+    lock,
     policy::host_name,
     service::{layer::Shared, reading},
 };

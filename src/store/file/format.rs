@@ -6,10 +6,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    headers::{Id, Unit},
-    pace::{
-        Rules, Time,
-        snapshot::{self, Counter, Kind, Snapshot},
+    base::{Id, Time},
+    headers::Unit,
+    model::{
+        Rules, snapshot,
+        snapshot::{Counter, Kind, Snapshot},
     },
 };
 

@@ -18,9 +18,9 @@ use self::format::{Clocks, Entry};
 use super::sealed;
 use crate::{
     ConfigError,
-    gate::{Clock, Flush, Gate, Host, Keeper, Locked},
+    base::Time,
     lock,
-    pace::Time,
+    runtime::{Clock, Flush, Gate, Host, Keeper, Locked},
 };
 
 const FORMAT: u64 = 1;

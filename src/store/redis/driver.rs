@@ -19,7 +19,7 @@ use super::{
     protocol::{Next, Session, message::Request},
     transport::{Fault, Signal, Signals},
 };
-use crate::gate::{Host, Locked};
+use crate::runtime::{Host, Locked};
 
 /// The task ends when its host has been idle for this long.
 const IDLE: Duration = Duration::from_millis(250);

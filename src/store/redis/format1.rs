@@ -8,11 +8,9 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::{
-    headers::{Id, Unit},
-    pace::{
-        Time,
-        snapshot::{self, Snapshot},
-    },
+    base::{Id, Time},
+    headers::Unit,
+    model::{snapshot, snapshot::Snapshot},
 };
 
 /// Microseconds of Unix time.
@@ -373,7 +371,10 @@ impl Meter {
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::pace::{Rules, State, WrittenLimit};
+    use crate::{
+        model::{Rules, WrittenLimit},
+        pacer::State,
+    };
 
     /// Written by two workers of release 0.1. They found a pace and a cap, learned four quotas on three routes,
     /// spent under two written limits, and were held for an hour with one call still in flight.

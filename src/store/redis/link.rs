@@ -20,7 +20,7 @@ use super::{
     protocol::message::{Reply, Request},
     transport::{Extent, Fault, Signals},
 };
-use crate::{gate::Host, lock};
+use crate::{lock, runtime::Host};
 
 /// How often Redis is tried while it is out of reach.
 pub(super) const RETRY: Duration = Duration::from_millis(500);

@@ -9,8 +9,8 @@ use tokio::sync::{Notify, oneshot};
 
 use super::{driver, link::Link, protocol::Session};
 use crate::{
-    gate::{Flush, Host, Locked, Reach, Sharing},
-    pace::Time,
+    base::Time,
+    runtime::{Flush, Host, Locked, Reach, Sharing},
 };
 
 type Flushed = oneshot::Sender<io::Result<()>>;

@@ -32,7 +32,7 @@ use self::{
 use super::sealed;
 use crate::{
     ConfigError,
-    gate::{Flush, Gate, Host, Keeper},
+    runtime::{Flush, Gate, Host, Keeper},
 };
 
 /// Shares each host's budget, calls in flight, hold and pace among all workers that use the same Redis or

@@ -21,7 +21,7 @@ use super::{
     protocol::message::{Reply, Request, Start, digits},
     transport::{Extent, Fault, Outcome, Signals, Transport},
 };
-use crate::pace::Time;
+use crate::base::Time;
 
 const SOURCE: &str = include_str!("append.lua");
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));

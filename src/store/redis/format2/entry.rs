@@ -10,8 +10,9 @@ use super::{
     summary::Summary,
 };
 use crate::{
-    headers::Id,
-    pace::{self, Part, Take, Time},
+    base::{Id, Time},
+    model,
+    model::{Part, Take},
     store::redis::protocol::message,
 };
 
@@ -101,7 +102,7 @@ struct News {
     guesses: Option<Guesses>,
 }
 
-field_by_field!(News stores pace::News: accepted, refused, unsent, accepted_through, hold, asked_gap, quotas, routes, routes_differ, barriers, accounts, guesses);
+field_by_field!(News stores model::News: accepted, refused, unsent, accepted_through, hold, asked_gap, quotas, routes, routes_differ, barriers, accounts, guesses);
 
 #[derive(Clone, PartialEq, Message)]
 struct QuotaNews {
@@ -121,7 +122,7 @@ struct QuotaNews {
     costs: Vec<Cost>,
 }
 
-field_by_field!(QuotaNews stores pace::QuotaNews: id, spent, log, held_until, lowest, stated, costs);
+field_by_field!(QuotaNews stores model::QuotaNews: id, spent, log, held_until, lowest, stated, costs);
 
 #[derive(Clone, PartialEq, Message)]
 struct Stated {
@@ -147,7 +148,7 @@ struct Stated {
     born_seq: u64,
 }
 
-field_by_field!(Stated stores pace::Stated: terms, longest_reset, born_cost, remaining, newest, stated_at, reset, credit, total, born_seq);
+field_by_field!(Stated stores model::Stated: terms, longest_reset, born_cost, remaining, newest, stated_at, reset, credit, total, born_seq);
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Presence {
@@ -190,7 +191,7 @@ impl Stores<(Id, i64)> for Amount {
     fn read(self, _: Skew) -> (Id, i64) {
         (
             Id::from_number(self.key),
-            pace::snapshot::count(self.amount),
+            model::snapshot::count(self.amount),
         )
     }
 }
@@ -251,7 +252,7 @@ impl Stores<message::Lot> for Lot {
         let take = Take {
             part,
             calls: self.calls,
-            amount: pace::snapshot::count(self.amount),
+            amount: model::snapshot::count(self.amount),
         };
         message::Lot {
             take,

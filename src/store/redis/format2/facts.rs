@@ -3,7 +3,7 @@
 use prost::Message;
 
 use super::{Skew, Stores, field_by_field, guesses::Cost};
-use crate::{headers::Unit, pace::snapshot};
+use crate::{headers::Unit, model::snapshot};
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Facts {

@@ -3,7 +3,7 @@
 use prost::Message;
 
 use super::{Stores, facts::Mark, field_by_field};
-use crate::pace::snapshot;
+use crate::model::snapshot;
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Guesses {

@@ -16,8 +16,8 @@ use prost::Message;
 
 use super::protocol::message::{Entry, Summary};
 use crate::{
-    headers::Id,
-    pace::{Time, snapshot::Snapshot},
+    base::{Id, Time},
+    model::snapshot::Snapshot,
 };
 
 /// The newest format that this release reads, and the one that it writes.

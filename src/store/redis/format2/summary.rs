@@ -4,11 +4,13 @@ use prost::Message;
 
 use super::{Skew, Stores, entry::Presence, facts::Facts, guesses::Guesses};
 use crate::{
-    headers::Id,
-    pace::{Time, snapshot::Snapshot},
+    base::{Id, Time},
+    model::snapshot::Snapshot,
     store::redis::protocol::{
-        board::{self, Board, MAX_WORKERS},
-        message::{self, Cursor},
+        board,
+        board::{Board, MAX_WORKERS},
+        message,
+        message::Cursor,
     },
 };
 

@@ -4,11 +4,9 @@ use std::time::Duration;
 
 use super::*;
 use crate::{
-    pace::{Call, Intake, Part, Route, Rules, State, WrittenLimit},
-    store::redis::{
-        format1::{self, tests::*},
-        protocol::board::Board,
-    },
+    model::{Call, Intake, Part, Route, Rules, WrittenLimit},
+    pacer::State,
+    store::redis::{format1, format1::tests::*, protocol::board::Board},
 };
 
 /// The busy sample of format 1, with the worker of the next sample on its board.

@@ -7,9 +7,10 @@ use super::{
     message::{Bid, Lot},
 };
 use crate::{
-    gate::Desk,
-    headers::Id,
-    pace::{Call, Denial, Need, Needs, Part, Rules, State, Take, Ticket, Time, Wait},
+    base::{Id, Time},
+    model::{Call, Denial, Need, Part, Rules, Take, Ticket, Wait},
+    pacer::{Needs, State},
+    runtime::Desk,
 };
 
 /// Further calls go with the next bid.

@@ -6,8 +6,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::message::{Bid, Cursor, Entry, Lot, Presence};
 use crate::{
-    headers::Id,
-    pace::{Part, Take, Time},
+    base::{Id, Time},
+    model::{Part, Take},
 };
 
 /// A worker's calls are taken to be in flight for this long after it was last heard from. It counts as a member of

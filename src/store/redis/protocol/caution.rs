@@ -6,7 +6,10 @@ use super::{
     board::{ABSENCE, Board},
     clock::FeedClock,
 };
-use crate::pace::{Seat, Time, View};
+use crate::{
+    base::Time,
+    limits::{Seat, View},
+};
 
 /// Once Redis is back, every worker that went on alone has tried it again and told its spending within this time.
 const SETTLE: Duration = Duration::from_millis(1_500);

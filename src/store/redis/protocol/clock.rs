@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::pace::Time;
+use crate::base::Time;
 
 /// Each longer round trip moves the shortest one a sixty-fourth of the way toward it, so that a slower network is noticed.
 const FADE: u32 = 64;

@@ -10,9 +10,9 @@ use super::{
     waiting::Awaited,
 };
 use crate::{
-    gate::{Locked, Plan},
-    headers::Id,
-    pace::{Part, Reason, Rules, Time},
+    base::{Id, Time},
+    model::{Part, Reason, Rules},
+    runtime::{Locked, Plan},
     store::redis::{format2, mailbox::mailbox},
 };
 

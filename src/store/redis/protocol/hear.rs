@@ -10,9 +10,11 @@ use super::{
     message::{Entry, Push, Reply, Start, Summary, split_stamp},
 };
 use crate::{
-    gate::{Locked, Sharing},
-    headers::Id,
-    pace::{Intake, News, Take, Time, calls_in, unseen},
+    base::{Id, Time},
+    model::{Intake, News, Take},
+    pacer::calls_in,
+    quota::unseen,
+    runtime::{Locked, Sharing},
     store::redis::{format1, format2, mailbox::mailbox},
 };
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::board::Board;
 use crate::{
-    headers::Id,
-    pace::{News, Take, Time, snapshot::Snapshot},
+    base::{Id, Time},
+    model::{News, Take, snapshot::Snapshot},
 };
 
 /// How many decimal digits a number has where the script writes it before an entry.

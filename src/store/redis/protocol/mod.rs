@@ -33,8 +33,10 @@ use self::{
 };
 use super::mailbox::mailbox;
 use crate::{
-    gate::{Locked, Plan},
-    pace::{Absent, Rules, Time},
+    base::Time,
+    limits::Absent,
+    model::Rules,
+    runtime::{Locked, Plan},
 };
 
 /// What one worker knows of one host's feed, and what it has yet to tell.

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use crate::pace::Time;
+use crate::base::Time;
 
 /// A wait that is over within this time is not worth a subscription.
 const BEFORE_PUSHES: Duration = Duration::from_millis(20);

@@ -17,7 +17,7 @@ use super::{
     network::{Redis, Wire},
     quota::{Count, Quota},
 };
-use crate::{Cost, Policy, RateLimitLayer, gate::SIMULATED_WALL, lock, pace::Time};
+use crate::{Cost, Policy, RateLimitLayer, base::Time, lock, runtime::SIMULATED_WALL};
 
 const EPOCH: Time = Time::from_micros(1_800_000_000_000_000);
 

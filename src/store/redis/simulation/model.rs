@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    pace::Time,
+    base::Time,
     store::redis::protocol::message::{Cursor, Push, Reply, Request, Start, digits, split_stamp},
 };
 

@@ -12,8 +12,8 @@ use tokio::{
 
 use super::model::Key;
 use crate::{
+    base::Time,
     lock,
-    pace::Time,
     store::{
         Store,
         redis::{

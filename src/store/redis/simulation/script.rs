@@ -7,7 +7,7 @@ mod server;
 use self::server::Redis;
 use super::{model::Key, secs};
 use crate::{
-    pace::Time,
+    base::Time,
     store::redis::{
         client::{Client, Topology},
         link::Keys,

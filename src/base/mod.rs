@@ -1,0 +1,24 @@
+//! Small parts that every kind of rule is built from. They know nothing of HTTP.
+
+mod amount;
+mod id;
+mod log;
+mod mark;
+mod reset;
+pub(crate) mod saved;
+mod scouts;
+#[cfg(test)]
+pub(crate) mod testing;
+mod time;
+mod trial;
+
+pub(crate) use self::{
+    amount::{MAX_AMOUNT, amount, count},
+    id::Id,
+    log::{Log, Span},
+    mark::Mark,
+    reset::Reset,
+    scouts::Scouts,
+    time::{Time, scale, seconds},
+    trial::{FIRST_ALLOWANCE, Trial},
+};

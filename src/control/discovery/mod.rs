@@ -1,0 +1,311 @@
+//! The limits of a host that does not state them: which refusals are evidence for which guess, and the waits that
+//! follow from the guesses.
+
+mod crawler;
+mod fleet;
+
+use std::time::Duration;
+
+use super::{
+    cap::Cap,
+    crawl::Crawl,
+    cycle::{Cycles, Recovery},
+    pace::Pace,
+    slow_start::SlowStart,
+};
+use crate::{
+    base::{Time, Trial},
+    model::{Context, Reason, Rules, Ticket, WHOLE_HOST, Wait, snapshot},
+};
+
+/// Timers fire late. This much lateness is made up for, so that it does not add up from call to call.
+const CATCH_UP: Duration = Duration::from_millis(2);
+/// However often a cap was confirmed, calls that stay open for longer than this are tested again.
+const MAX_SILENCE: Duration = Duration::from_secs(60);
+
+/// One refusal seldom takes this many times as long as another.
+const REFUSAL_TIMES: u32 = 3;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Discovery {
+    slow_start: SlowStart,
+    cap: Cap,
+    cycles: Cycles,
+    pace: Option<Pace>,
+    crawl: Crawl,
+    /// When the pace or the crawler's gap allows the next call.
+    next_slot: Time,
+    last_sent: Time,
+    /// When a call last left or was answered.
+    last_active: Time,
+    /// Since when calls have been in flight with no answer, and no call has gone to test that silence.
+    silent_since: Time,
+    /// How long the last refusal took to come.
+    refusal_took: Duration,
+}
+
+/// The host's calls as a new one finds them.
+#[derive(Clone, Copy)]
+pub(crate) struct Traffic {
+    pub in_flight: u32,
+    /// The new call draws on a stated quota.
+    pub has_budget: bool,
+    /// It would be a scout.
+    pub is_scouting: bool,
+}
+
+/// What the guesses say of a call that goes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Leave {
+    /// It goes although a guess caps the calls in flight below that.
+    pub is_over_cap: bool,
+    /// The least time between the previous departure and its own.
+    pub gap: Duration,
+}
+
+impl Discovery {
+    fn live_pace(&self, now: Time) -> Option<&Pace> {
+        self.pace.as_ref().filter(|pace| !pace.has_ended(now))
+    }
+
+    /// A crawler's cap is its policy, and does not fade.
+    pub fn cap(&self, rules: &Rules, now: Time) -> Option<u32> {
+        self.cap
+            .get()
+            .filter(|_| rules.crawler || !self.cap.has_faded(now))
+    }
+
+    /// The present time between calls: the crawler's gap, the guessed pace's, or zero.
+    pub fn gap(&self, has_budget: bool, rules: &Rules, now: Time) -> Duration {
+        match self.live_pace(now) {
+            _ if self.keeps_crawl_gap(has_budget, rules) => self.crawl.gap(),
+            Some(pace) => pace.gap(),
+            None => Duration::ZERO,
+        }
+    }
+
+    /// The most calls that this worker may have in flight.
+    pub fn width(&self, has_budget: bool, context: Context<'_>) -> u32 {
+        let width = match self.cap(context.rules, context.now) {
+            // After a hold the cap is approached from below, since the limit may have barely begun to refill.
+            Some(cap) => cap.min(self.slow_start.width_from(2)),
+            None if has_budget || context.rules.starts_at_full_speed => u32::MAX,
+            None => self.slow_start.width(),
+        };
+        width.div_ceil(context.share)
+    }
+
+    pub fn check(&self, traffic: Traffic, context: Context<'_>, wait: &mut Wait) {
+        let Context { rules, now, .. } = context;
+        // Calls that outlast a hold may be long polls, so the scout after it tests a new cap at once.
+        let is_test = traffic.is_scouting && !self.cap.is_confirmed() && !rules.crawler;
+        if traffic.in_flight >= self.width(traffic.has_budget, context) && !is_test {
+            // After a silence one more call goes, to test whether the calls in flight compete with it at all.
+            let trial = self.cap.trial().filter(|_| self.cap(rules, now).is_some());
+            let trial = trial.unwrap_or(Trial::begin(now));
+            let silence =
+                (context.timing.scout_interval() * (1 << trial.confirmations())).min(MAX_SILENCE);
+            wait.by_guess(
+                self.silent_since + silence,
+                self.silent_since,
+                trial,
+                Reason::Concurrency,
+                WHOLE_HOST,
+            );
+        }
+        if self.pace.is_none() && traffic.in_flight > 0 && self.cycles.is_near_last_refusal() {
+            // Each call waits until a refusal of the one before it would have come. It does not wait for that call's
+            // answer, which may be a long poll's.
+            let patience = self.refusal_took.saturating_mul(REFUSAL_TIMES);
+            let heard = self.last_sent + patience.min(context.timing.scout_interval());
+            wait.untested(heard, Reason::Concurrency, WHOLE_HOST);
+        }
+        if self.keeps_crawl_gap(traffic.has_budget, rules) {
+            wait.firm(self.next_slot, Reason::Pace, WHOLE_HOST);
+        } else if let Some(pace) = self.live_pace(now) {
+            wait.by_guess(
+                self.next_slot,
+                self.last_sent,
+                pace.trial(),
+                Reason::Pace,
+                WHOLE_HOST,
+            );
+        }
+    }
+
+    /// `held_until` tells time spent under a hold from time spent idle.
+    pub fn on_send(&mut self, traffic: Traffic, held_until: Time, context: Context<'_>) -> Leave {
+        let Context {
+            rules, share, now, ..
+        } = context;
+        let mut leave = Leave::default();
+        self.forget_what_has_ended(rules, now);
+        if traffic.in_flight == 0 {
+            self.cycles
+                .on_idle(now - self.last_active.max(held_until).max(self.next_slot));
+        } else if traffic.in_flight >= self.width(traffic.has_budget, context) {
+            self.slow_start.on_silence(traffic.in_flight);
+            leave.is_over_cap = true;
+        }
+        if traffic.in_flight == 0 || leave.is_over_cap {
+            self.silent_since = now;
+        }
+        self.cycles.on_send();
+        if self.keeps_crawl_gap(traffic.has_budget, rules) {
+            let gap = self.crawl.gap();
+            self.next_slot = now + gap * share;
+            leave.gap = gap - gap / 10;
+        } else if let Some(pace) = &mut self.pace {
+            let was_kept = now - self.next_slot <= CATCH_UP.max(pace.gap() / 2);
+            if was_kept {
+                pace.on_kept(now - self.last_sent.max(held_until));
+            }
+            let gap = pace.gap().saturating_mul(share);
+            let is_on_time = self.next_slot <= now && now - self.next_slot <= CATCH_UP;
+            // A call that goes before its slot is a test, and must not be sent back as it departs.
+            if self.next_slot <= now {
+                leave.gap = (gap / 2).saturating_sub(CATCH_UP);
+            }
+            self.next_slot = if is_on_time { self.next_slot } else { now } + gap;
+        }
+        self.last_sent = now;
+        self.last_active = now;
+        leave
+    }
+
+    fn forget_what_has_ended(&mut self, rules: &Rules, now: Time) {
+        if self.pace.is_some() && self.live_pace(now).is_none() {
+            self.pace = None;
+            self.next_slot = Time::PAST;
+        }
+        if !rules.crawler && self.cap.has_faded(now) {
+            self.cap.end();
+            self.slow_start.restart();
+        }
+    }
+
+    /// An admitted call never left. `was_latest` if no other has been admitted since.
+    pub fn on_refund(&mut self, ticket: &Ticket, was_latest: bool) {
+        self.cycles.on_not_accepted();
+        if was_latest {
+            self.next_slot = self.next_slot.min(ticket.admitted);
+        }
+    }
+
+    /// Any answer but a refusal. `in_flight` includes the call.
+    pub fn on_accepted(&mut self, ticket: &Ticket, in_flight: u32, rules: &Rules, now: Time) {
+        self.last_active = now;
+        self.silent_since = now;
+        self.slow_start.on_accepted(now - ticket.departed);
+        if !rules.crawler {
+            self.cap.on_accepted(ticket.level, in_flight);
+            if ticket.is_over_cap {
+                self.cap.on_refuted(ticket.level);
+                self.slow_start.widen_to(ticket.level);
+            }
+        }
+    }
+
+    /// Any refusal, whatever it shows.
+    pub fn on_refusal(&mut self, ticket: &Ticket, now: Time) {
+        self.refusal_took = now - ticket.departed;
+        self.last_active = now;
+        self.silent_since = now;
+        self.cycles.on_not_accepted();
+    }
+
+    /// A hold began that a quota, an outage or one route explains.
+    pub fn on_explained_hold(&mut self) {
+        self.cycles.discard();
+    }
+
+    /// The first of a burst of refusals that nothing explains. `in_flight` includes the call.
+    pub fn on_new_burst(&mut self, ticket: &Ticket, in_flight: u32, is_scout: bool, now: Time) {
+        let was_crowded = self.cap.was_crowded(ticket.level) || ticket.is_over_cap;
+        self.cycles.on_burst(ticket.mark(), was_crowded);
+        self.cap.on_refused(ticket.level);
+        if !is_scout && was_crowded || ticket.is_over_cap {
+            self.halve(ticket.level, in_flight, now);
+        }
+    }
+
+    /// Another refusal of the same burst, of a call that left with `level` in flight. Both counts include the call.
+    pub fn on_same_burst(&mut self, level: u32, in_flight: u32, now: Time) {
+        let is_second = self.cycles.on_same_burst() == 2;
+        if is_second && self.cap.get().is_none_or(|cap| cap >= level) {
+            self.halve(level, in_flight, now);
+        }
+        self.cap.on_same_burst(level);
+    }
+
+    fn halve(&mut self, level: u32, in_flight: u32, now: Time) {
+        // Where a pace is kept, it is the likelier cause, unless a cap has been confirmed. The cap then grows back
+        // unchecked.
+        let may_be_cap = self.pace.is_none() || self.cap.is_confirmed();
+        if !(may_be_cap && self.cap.on_ceiling_refused(level, now)) {
+            self.cap
+                .on_burst(may_be_cap.then_some(level), level.max(in_flight), now);
+            self.slow_start.restart();
+        }
+    }
+
+    /// The scout after a hold was accepted. Attempts are numbered in the order of their admission, and `held_from`
+    /// is the number of the first that the hold kept back.
+    pub fn on_recovery(&mut self, scout: &Ticket, held_until: Time, held_from: u64, now: Time) {
+        match self.cap.get() {
+            Some(_) if self.cycles.is_isolated(held_from) => {
+                self.cap.on_isolated();
+                self.slow_start.skip();
+            }
+            // One refusal does not suggest a limit that must refill, so the start need not begin yet again.
+            Some(_) if self.cycles.is_single() && self.pace.is_none() => {}
+            Some(_) if !self.cap.is_confirmed() || self.pace.is_some() => self.slow_start.restart(),
+            _ => {}
+        }
+        let recovery = Recovery {
+            held_until,
+            scouted: scout.admitted,
+            held_from,
+            is_paced: self.pace.is_some(),
+        };
+        match (self.cycles.on_recovery(recovery), &mut self.pace) {
+            (Some(cycle), Some(pace)) => pace.on_cycle(cycle, now),
+            // Under a confirmed cap, single refusals are the cap's.
+            (Some(cycle), None) if !(cycle.is_weak && self.cap.is_confirmed()) => {
+                self.pace = Pace::new(cycle, now)
+            }
+            _ => {}
+        }
+        if let Some(pace) = self.live_pace(now) {
+            self.next_slot = self.next_slot.max(scout.admitted + pace.gap());
+        }
+    }
+
+    pub fn snapshot(&self, rules: &Rules) -> snapshot::Guesses {
+        snapshot::Guesses {
+            pace: self.pace.as_ref().map(Pace::snapshot),
+            cycle: self.cycles.snapshot(),
+            cap: self.cap.snapshot(),
+            accepted: self.slow_start.accepted(),
+            crawl_gap: rules.crawler.then(|| self.crawl.gap()),
+            crawl_answer_time: rules.crawler.then(|| self.crawl.answer_time()),
+            next_slot: self.next_slot,
+            last_active: self.last_active,
+        }
+    }
+
+    /// A crawler takes over only a crawler's gap, and any other policy only a discovered pace.
+    pub fn restore(&mut self, saved: &snapshot::Guesses, last_sent: Time, rules: &Rules) {
+        self.pace = saved.pace.filter(|_| !rules.crawler).map(Pace::restored);
+        self.cycles = Cycles::restored(saved.cycle);
+        self.cap.restore(saved.cap);
+        self.slow_start.restore(saved.accepted);
+        if let Some(gap) = saved.crawl_gap {
+            self.crawl.restore(gap, saved.crawl_answer_time);
+        }
+        self.next_slot = saved.next_slot;
+        self.last_sent = last_sent;
+        self.last_active = saved.last_active;
+        self.silent_since = saved.last_active;
+    }
+}

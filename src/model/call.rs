@@ -1,0 +1,116 @@
+//! What the rules are told about a call.
+
+use smallvec::SmallVec;
+
+use super::route::Route;
+use crate::base::{Id, Mark, amount};
+
+/// The costs that a call states, by unit.
+pub(crate) type Costs = SmallVec<[(Id, u64); 2]>;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Call {
+    /// Calls on one route draw on the same quotas, cost the same, and are refused alike.
+    pub route: Route,
+    /// The host that it is for, if that is a member of a group.
+    pub member: Option<Id>,
+    pub form: Form,
+    pub bulk: bool,
+    pub costs: Costs,
+    /// The account that it is entered in under each written limit, or `None` where the limit does not apply to it.
+    pub accounts: SmallVec<[Option<Id>; 4]>,
+    pub history: History,
+}
+
+/// HEAD and conditional calls are often free, so their cost is learned apart from that of their route's others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Form {
+    Plain,
+    Head,
+    Conditional,
+}
+
+impl Call {
+    /// An ordinary call that states no cost, under a policy with no written limits.
+    pub fn on(route: Route) -> Call {
+        Call {
+            route,
+            member: None,
+            form: Form::Plain,
+            bulk: false,
+            costs: Costs::new(),
+            accounts: SmallVec::new(),
+            history: History::default(),
+        }
+    }
+
+    /// Calls with the same key are taken to cost the same.
+    pub fn cost_key(&self) -> Id {
+        self.route.id.and_number(self.form as u64)
+    }
+
+    pub fn stated_cost(&self, unit: Id) -> Option<i64> {
+        cost_in(&self.costs, unit)
+    }
+}
+
+pub(crate) fn cost_in(costs: &Costs, unit: Id) -> Option<i64> {
+    costs
+        .iter()
+        .find(|(id, _)| *id == unit)
+        .map(|(_, cost)| amount(*cost))
+}
+
+/// A call's arrival, and its refusals and faults since.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct History {
+    /// `None` for a call that is only asked about.
+    pub arrived: Option<Mark>,
+    /// How many other endpoints it waits for as well.
+    pub alternatives: usize,
+    pub refusals: u32,
+    /// How many of the latest it met as a scout, in a row.
+    pub as_scout: u32,
+    /// The host has been shown to refuse this call for its own sake.
+    pub is_to_blame: bool,
+    /// The host's next sequence number at the time of the last.
+    pub last_seq: u64,
+    /// It is being retried after a fault.
+    pub has_failed: bool,
+}
+
+/// The recent average cost in one unit, for calls that state none.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct AverageCost {
+    average: f64,
+    /// It comes from costs that calls stated, which are better evidence than a falling count.
+    is_stated: bool,
+}
+
+impl AverageCost {
+    pub fn record_stated(&mut self, cost: i64) {
+        if !self.is_stated {
+            *self = AverageCost {
+                average: 0.0,
+                is_stated: true,
+            };
+        }
+        self.record(cost as f64);
+    }
+
+    pub fn record_inferred(&mut self, cost: f64) {
+        if !self.is_stated {
+            self.record(cost.max(0.0));
+        }
+    }
+
+    fn record(&mut self, cost: f64) {
+        let weight = if self.average == 0.0 { 1.0 } else { 1.0 / 8.0 };
+        self.average += (cost - self.average) * weight;
+    }
+
+    /// It never exceeds `limit`, so that no call is too large for a quota by a guess.
+    pub fn get(self, limit: i64) -> i64 {
+        (self.average.round() as i64).min(limit).max(1)
+    }
+}

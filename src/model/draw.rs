@@ -1,0 +1,40 @@
+//! Which count of which quota a route takes from.
+
+use super::route::{Owner, Route};
+use crate::base::Id;
+
+/// A quota that a route draws on, and which count of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Draw {
+    pub quota: Id,
+    pub counter: Counter,
+}
+
+/// Answers that state the same figures need not state one count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Counter {
+    Shared,
+    OfRoute,
+    /// Each first id in a path has its own, on whatever route.
+    OfOwner,
+}
+
+impl Draw {
+    pub fn shared(quota: Id) -> Draw {
+        Draw {
+            quota,
+            counter: Counter::Shared,
+        }
+    }
+
+    /// The id of the meter that keeps this count for a call on `route`.
+    pub fn meter(self, route: &Route) -> Id {
+        match (self.counter, route.owner) {
+            (_, Some(Owner::Declared(owner))) | (Counter::OfOwner, Some(Owner::FirstId(owner))) => {
+                self.quota.and_id(owner)
+            }
+            (Counter::OfRoute, _) => self.quota.and_id(route.id),
+            _ => self.quota,
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The permission that the rules give each attempt.
+
+use smallvec::SmallVec;
+use std::time::Duration;
+
+use super::charge::{Charge, Spent};
+use crate::base::{Id, Mark, Time};
+
+/// Permission for one attempt, and what was known when it was given.
+#[derive(Clone, Debug)]
+pub(crate) struct Ticket {
+    pub generation: u32,
+    /// Its place among all the host's attempts.
+    pub seq: u64,
+    pub route: Id,
+    pub member: Option<Id>,
+    pub cost_key: Id,
+    /// When it was admitted, and when it left.
+    pub admitted: Time,
+    pub departed: Time,
+    /// Calls in flight when it left, itself included.
+    pub level: u32,
+    /// It was admitted although a guess capped the calls in flight below that.
+    pub is_over_cap: bool,
+    /// The least time between the previous departure and this one.
+    pub gap: Duration,
+    /// The same for the previous departure under one quota: the quota that spaces it furthest, and by how much.
+    pub quota_gap: Option<(Id, Duration)>,
+    /// The last call to have left when this one was admitted.
+    pub follows: Option<u64>,
+    /// The barrier that would hold its route.
+    pub route_barrier: Id,
+    /// The barrier that it passed as a scout.
+    pub barrier: Option<Id>,
+    /// It went although the quotas that it was guessed to draw on had nothing for it, to test that guess.
+    pub is_test: bool,
+    /// An earlier attempt of its call ended in a fault.
+    pub has_failed_before: bool,
+    pub charges: SmallVec<[Charge; 2]>,
+    /// What it was charged under each written limit.
+    pub written: SmallVec<[Spent; 2]>,
+}
+
+impl Ticket {
+    pub fn mark(&self) -> Mark {
+        Mark {
+            seq: self.seq,
+            at: self.admitted,
+        }
+    }
+
+    pub fn departed(&self) -> Time {
+        self.departed
+    }
+
+    /// Makes every state treat this ticket as none of its own, once its place has been given up.
+    pub fn cancel(&mut self) {
+        self.generation = !self.generation;
+    }
+
+    /// Whether it went ahead of others to find out about its route or quota.
+    pub fn is_scout(&self) -> bool {
+        self.barrier.is_some() || self.charges.iter().any(Charge::is_scouts)
+    }
+
+    /// Whether its departure must be confirmed even if it leaves at once.
+    pub fn is_spaced(&self) -> bool {
+        !self.gap.is_zero() || self.quota_gap.is_some()
+    }
+
+    pub fn space_under(&mut self, meter: Id, gap: Duration) {
+        if gap > self.quota_gap.map_or(Duration::ZERO, |(_, gap)| gap) {
+            self.quota_gap = Some((meter, gap));
+        }
+    }
+}

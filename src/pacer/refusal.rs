@@ -1,0 +1,229 @@
+//! What a refusal does to a host's state: who waits for how long, and which guesses it is evidence for.
+
+use std::time::Duration;
+
+use http::StatusCode;
+
+use super::State;
+use crate::{
+    base::Time,
+    hold::{Blame, GIVE_UP_REFUSALS, Prospect},
+    model::{
+        Answer, AnswerKind, Call, History, HoldCovers, Rules, Ticket, hold_length, with_jitter,
+    },
+    quota::Shortage,
+};
+
+/// What a refusal led to.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Refusal {
+    /// The hold that it began or lengthened.
+    pub hold: Option<Duration>,
+    /// A wait for this call alone.
+    pub own_backoff: Duration,
+    pub excuse: Option<Excuse>,
+    /// No wait that the call would sit out can cure it, so the call is not sent here again.
+    pub is_final: bool,
+    /// The call's history with this refusal added.
+    pub history: History,
+}
+
+/// Why a refusal says nothing against the call, so that it need not use up one of its attempts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Excuse {
+    /// The host has accepted nothing since its last refusal.
+    Outage,
+    /// A stated count explains the refusal, and the call went only to find out whether that still holds.
+    EmptyQuota,
+}
+
+/// A refused attempt.
+#[derive(Clone, Copy)]
+pub(super) struct Refused<'a> {
+    pub call: &'a Call,
+    pub answer: &'a Answer,
+    pub rules: &'a Rules,
+    pub now: Time,
+}
+
+impl Refused<'_> {
+    /// `Retry-After`, or else the reset of the quota that is empty. Zero, like junk, says nothing.
+    fn stated_wait(&self, reset_in: Option<Duration>) -> Option<Duration> {
+        [self.answer.signals.retry_after, reset_in]
+            .into_iter()
+            .flatten()
+            .find(|wait| !wait.is_zero())
+    }
+
+    fn with_jitter(&self, length: Duration) -> Duration {
+        with_jitter(length, self.answer.jitter, self.rules)
+    }
+}
+
+impl State {
+    pub(super) fn on_refusal(
+        &mut self,
+        refused: Refused<'_>,
+        ticket: &Ticket,
+        shortage: &Shortage,
+    ) -> Refusal {
+        let Refused {
+            call,
+            answer,
+            rules,
+            now,
+        } = refused;
+        let stated = refused.stated_wait(shortage.reset_in);
+        // A 403 may be for permission whatever its count says, and then no wait would cure it.
+        let awaits_refill =
+            stated.is_none() && shortage.may_refill && answer.status != StatusCode::FORBIDDEN;
+        let holds_part = matches!(answer.covers, HoldCovers::Bucket | HoldCovers::Call);
+        // A refusal that holds only a part of the host adds to no streak, so without a bound the call might never end.
+        let has_had_enough = holds_part && call.history.refusals >= GIVE_UP_REFUSALS;
+        let is_excused_test = shortage.was_provoked && stated.is_some() && !has_had_enough;
+        let is_too_far = stated.is_some_and(|wait| rules.is_too_far(wait, call.bulk));
+        let mut refusal = Refusal {
+            history: self.with_refusal(call.history),
+            excuse: (awaits_refill || is_excused_test).then_some(Excuse::EmptyQuota),
+            is_final: shortage.is_too_large() || is_too_far,
+            ..Refusal::default()
+        };
+        self.discovery.on_refusal(ticket, now);
+        if shortage.is_stated_too_large() && answer.signals.retry_after.is_none() {
+            // The host would refuse this call whenever it came, so others need not wait.
+            self.hold.on_accepted(ticket);
+            return refusal;
+        }
+        if holds_part {
+            // The host itself is answering, so other calls need not wait for another scout.
+            self.hold.on_accepted(ticket);
+            return self.hold_part(refused, stated, shortage, refusal);
+        }
+
+        let is_explained = shortage.explains_refusal() || answer.kind == AnswerKind::Unavailable;
+        let blame = self.hold.blame(ticket, call.history, is_explained);
+        self.weigh_as_evidence(ticket, blame, is_explained, rules, now);
+        if self.hold.is_scout(ticket) {
+            refusal.history.as_scout = call.history.as_scout.saturating_add(1);
+        }
+        self.hold.on_refusal(ticket, call.history, self.next_seq);
+        let length = match blame {
+            Blame::Own => {
+                self.hold.on_no_news(ticket.seq);
+                refusal.history.is_to_blame = true;
+                refusal.own_backoff =
+                    refused.with_jitter(hold_length(stated, refusal.history.refusals, rules));
+                return refusal;
+            }
+            Blame::NewBurst => {
+                let prospect = match (awaits_refill, answer.is_last_attempt) {
+                    (true, _) => Prospect::Refilling,
+                    (false, true) => Prospect::CallSpent,
+                    (false, false) => Prospect::Unknown,
+                };
+                self.hold.on_new_burst(prospect, self.next_mark(now), rules);
+                refusal.excuse = refusal
+                    .excuse
+                    .or((self.hold.streak() > 1).then_some(Excuse::Outage));
+                hold_length(stated, self.hold.streak(), rules)
+            }
+            // The burst has had its backoff, but what the server asks for outright still binds.
+            Blame::SameBurst => {
+                stated.map_or(Duration::ZERO, |stated| hold_length(Some(stated), 1, rules))
+            }
+        };
+        refusal.hold = self.lengthen_hold(length, refused);
+        if shortage.was_provoked && refusal.hold.is_some() && !is_too_far {
+            self.hold.on_provoked();
+        }
+        refusal
+    }
+
+    /// A refusal that holds only its bucket, or only its call.
+    fn hold_part(
+        &mut self,
+        refused: Refused<'_>,
+        stated: Option<Duration>,
+        shortage: &Shortage,
+        refusal: Refusal,
+    ) -> Refusal {
+        let length =
+            refused.with_jitter(hold_length(stated, refusal.history.refusals, refused.rules));
+        // If a guess provoked it, the quota's count makes the others wait, where a hold might fail them.
+        if refused.answer.covers == HoldCovers::Call || shortage.was_provoked {
+            return Refusal {
+                own_backoff: length,
+                ..refusal
+            };
+        }
+        self.budget
+            .hold(shortage, &refused.call.route, refused.now + length);
+        Refusal {
+            hold: Some(length),
+            ..refusal
+        }
+    }
+
+    /// Only a refusal that nothing else explains is evidence of a rate or a cap that the host does not state.
+    fn weigh_as_evidence(
+        &mut self,
+        ticket: &Ticket,
+        blame: Blame,
+        is_explained: bool,
+        rules: &Rules,
+        now: Time,
+    ) {
+        let (in_flight, is_scout) = (self.in_flight + 1, self.hold.is_scout(ticket));
+        let has_other_cause = is_explained || self.hold.refuses_only(ticket.route);
+        match blame {
+            Blame::NewBurst if rules.crawler => self
+                .discovery
+                .on_crawler_refused(ticket, in_flight, is_scout, now),
+            Blame::NewBurst if has_other_cause => self.discovery.on_explained_hold(),
+            Blame::NewBurst => self
+                .discovery
+                .on_new_burst(ticket, in_flight, is_scout, now),
+            Blame::SameBurst if !has_other_cause => {
+                self.discovery.on_same_burst(ticket.level, in_flight, now)
+            }
+            Blame::SameBurst | Blame::Own => {}
+        }
+    }
+
+    /// A refusal of a call that this state does not know is still the server's word.
+    pub(super) fn on_stray_refusal(&mut self, refused: Refused<'_>) -> Refusal {
+        let stated = refused.stated_wait(refused.answer.signals.reset_of_empty_quotas());
+        let refusal = Refusal {
+            history: self.with_refusal(refused.call.history),
+            ..Refusal::default()
+        };
+        match refused.answer.covers {
+            HoldCovers::Bucket | HoldCovers::Call => {
+                self.hold_part(refused, stated, &Shortage::default(), refusal)
+            }
+            HoldCovers::Host | HoldCovers::Scope => Refusal {
+                hold: self.lengthen_hold(hold_length(stated, 1, refused.rules), refused),
+                ..refusal
+            },
+        }
+    }
+
+    /// Returns the length with its jitter, unless the host is held for longer already.
+    fn lengthen_hold(&mut self, length: Duration, refused: Refused<'_>) -> Option<Duration> {
+        let now = refused.now;
+        (now + length > self.hold.until().max(now)).then(|| {
+            let length = refused.with_jitter(length);
+            self.hold_until(now + length, now);
+            length
+        })
+    }
+
+    fn with_refusal(&self, history: History) -> History {
+        History {
+            refusals: history.refusals.saturating_add(1),
+            last_seq: self.next_seq,
+            as_scout: 0,
+            ..history
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! When the quotas let a call go, and what it is charged as it does.
+
+use std::time::Duration;
+
+use super::{Budget, guess::Likeness, meter::Meter, routes::Lookup};
+use crate::{
+    base::{FIRST_ALLOWANCE, Id, Time},
+    model::{Backlog, Call, Context, Denial, Estimate, Route, Ticket, Wait},
+};
+
+/// An unproved assumption about which meters a call needs.
+#[derive(Clone, Copy)]
+pub(super) struct Doubt {
+    likeness: Likeness,
+    /// The longest that the guess may keep the call waiting.
+    allowance: Duration,
+    /// The barrier that lets one test go at a time.
+    barrier: Id,
+    /// The call's answer would tell more than those of the others that wait.
+    pub is_telling: bool,
+}
+
+impl Budget {
+    pub(super) fn drawn<'a>(
+        &'a self,
+        lookup: Lookup<'a>,
+        route: &'a Route,
+    ) -> impl Iterator<Item = &'a Meter> {
+        lookup
+            .draws
+            .iter()
+            .filter_map(|draw| self.meters.get(draw.meter(route)))
+    }
+
+    /// The one meter of a call that has no barrier and no doubt. Most calls are such, and this finds it in one look-up.
+    fn sole_meter(&self, lookup: Lookup<'_>, route: &Route) -> Option<&Meter> {
+        let ([draw], None) = (lookup.draws, lookup.guess) else {
+            return None;
+        };
+        let meter = self.meters.get(draw.meter(route))?;
+        let is_in_doubt = meter.shared_count().is_in_doubt_for(route.owner_id());
+        (!is_in_doubt && !self.barriers.has(route.barrier())).then_some(meter)
+    }
+
+    pub(super) fn doubt(&self, lookup: Lookup<'_>, route: &Route, now: Time) -> Option<Doubt> {
+        let mut meters = self.drawn(lookup, route).peekable();
+        meters.peek()?;
+        if let Some(guess) = lookup.guess {
+            return Some(Doubt {
+                likeness: guess.likeness,
+                allowance: guess.likeness.allowance(),
+                barrier: guess.family.and("test"),
+                is_telling: !guess.likeness.is_settled(),
+            });
+        }
+        let meter = meters.find(|meter| meter.shared_count().is_in_doubt_for(route.owner_id()))?;
+        // Most hosts have one count for all owners, so a call for another merely goes first. It risks a refusal only
+        // where counts have contradicted each other, or one owner has left no count to compare another's with.
+        let count = meter.shared_count();
+        let allowance = match (count.is_suspected(now), count.has_busy_owner()) {
+            (true, _) => Duration::ZERO,
+            // Hosts that have a count for each channel or tenant tend to name their buckets.
+            (false, true) if meter.is_named() => Duration::ZERO,
+            (false, true) => FIRST_ALLOWANCE,
+            (false, false) => Duration::MAX,
+        };
+        Some(Doubt {
+            likeness: Likeness::default(),
+            allowance,
+            barrier: meter.id().and("test"),
+            is_telling: !count.has_compared(route.owner_id(), now),
+        })
+    }
+
+    /// The barrier that a call must pass unless it is a test.
+    pub(super) fn barrier(&self, lookup: Lookup<'_>, route: &Route) -> Option<Id> {
+        let held = Some(route.barrier()).filter(|id| self.barriers.has(*id));
+        let unseen_route = || lookup.guess?.unseen.filter(|_| self.is_stated());
+        let unseen_count = || {
+            lookup
+                .draws
+                .iter()
+                .map(|draw| draw.meter(route))
+                .find(|id| self.meters.get(*id).is_none())
+        };
+        held.or_else(unseen_route).or_else(unseen_count)
+    }
+
+    /// Whether a quota says how fast the call may go.
+    pub(super) fn has_budget(&self, lookup: Lookup<'_>, route: &Route, now: Time) -> bool {
+        let mut meters = lookup
+            .draws
+            .iter()
+            .map(|draw| self.meters.get(draw.meter(route)));
+        meters.any(|meter| meter.is_none_or(|meter| meter.binds(now)))
+    }
+
+    fn check_meters(
+        &self,
+        lookup: Lookup<'_>,
+        call: &Call,
+        context: Context<'_>,
+        wait: &mut Wait,
+    ) -> Result<(), Denial> {
+        self.drawn(lookup, &call.route)
+            .try_for_each(|meter| meter.check(call, context, wait))
+    }
+
+    /// Whether a call goes to test the guess, because the meters would fail it or keep it for too long.
+    fn is_test(&self, doubt: Doubt, lookup: Lookup<'_>, call: &Call, context: Context<'_>) -> bool {
+        let mut wait = Wait::none(context.now);
+        match self.check_meters(lookup, call, context, &mut wait) {
+            Ok(()) => wait.until - context.now > doubt.allowance,
+            Err(Denial::Held { left } | Denial::Spent { left }) => {
+                left.min(context.rules.max_hold) > doubt.allowance
+            }
+            Err(_) => lookup.guess.is_some(),
+        }
+    }
+
+    /// Adds what the quotas ask to `wait`. Returns whether the call has a budget, which is no leave to go.
+    pub fn check(
+        &self,
+        call: &Call,
+        context: Context<'_>,
+        wait: &mut Wait,
+    ) -> Result<bool, Denial> {
+        let (route, lookup) = (&call.route, self.routes.look_up(&call.route));
+        if let Some(meter) = self.sole_meter(lookup, route) {
+            return meter
+                .check(call, context, wait)
+                .map(|()| meter.binds(context.now));
+        }
+        if let Some(barrier) = self.barrier(lookup, route) {
+            self.barriers.check(barrier, call, context, wait)?;
+        }
+        match self.doubt(lookup, route, context.now) {
+            Some(doubt) if self.is_test(doubt, lookup, call, context) => {
+                self.barriers.check(doubt.barrier, call, context, wait)?;
+            }
+            Some(doubt) if lookup.guess.is_some() && !doubt.likeness.is_confirmed() => {
+                let mut guessed = wait.clone();
+                self.check_meters(lookup, call, context, &mut guessed)?;
+                wait.adopt_as_untested(guessed);
+            }
+            _ => self.check_meters(lookup, call, context, wait)?,
+        }
+        Ok(self.has_budget(lookup, route, context.now))
+    }
+
+    /// What each quota would ask of the call, whether it draws on that quota or not.
+    pub fn check_each(
+        &self,
+        call: &Call,
+        context: Context<'_>,
+    ) -> impl Iterator<Item = Result<Wait, Denial>> {
+        self.meters.iter().map(move |meter| {
+            let mut wait = Wait::none(context.now);
+            meter.check(call, context, &mut wait).map(|()| wait)
+        })
+    }
+
+    /// Raises `estimate` to when each of the call's quotas has room for it behind the `backlog`. No call goes before
+    /// `start`.
+    pub fn estimate(
+        &self,
+        call: &Call,
+        backlog: &Backlog,
+        start: Time,
+        context: Context<'_>,
+        estimate: &mut Estimate,
+    ) {
+        let lookup = self.routes.look_up(&call.route);
+        let doubt = self.doubt(lookup, &call.route, context.now);
+        if doubt.is_none_or(|doubt| !self.is_test(doubt, lookup, call, context)) {
+            for meter in self.drawn(lookup, &call.route) {
+                meter.estimate(call, backlog, start, context, estimate);
+            }
+        }
+    }
+
+    /// This many calls like `call` wait.
+    pub fn on_waiting(&mut self, call: &Call, calls: usize, context: Context<'_>) {
+        for draw in self.routes.look_up(&call.route).draws {
+            if let Some(meter) = self.meters.get_for_others(draw.meter(&call.route)) {
+                meter.on_waiting(call, calls, context);
+            }
+        }
+    }
+
+    /// Charges the call to its quotas. Returns whether it has a budget.
+    pub fn on_send(&mut self, call: &Call, ticket: &mut Ticket, context: Context<'_>) -> bool {
+        let (route, lookup) = (&call.route, self.routes.look_up(&call.route));
+        let has_budget = match self.sole_meter(lookup, route) {
+            Some(meter) => meter.binds(context.now),
+            None => {
+                let test = self
+                    .doubt(lookup, route, context.now)
+                    .filter(|doubt| self.is_test(*doubt, lookup, call, context));
+                ticket.is_test = test.is_some();
+                ticket.barrier = test
+                    .map(|doubt| doubt.barrier)
+                    .or_else(|| self.barrier(lookup, route));
+                self.has_budget(lookup, route, context.now)
+            }
+        };
+        if let Some(barrier) = ticket.barrier {
+            self.barriers.on_send(barrier, ticket.seq, context);
+        }
+        for draw in lookup.draws {
+            match self.meters.get_mut(draw.meter(route)) {
+                Some(meter) if ticket.is_test => meter.on_test(call, ticket, context),
+                Some(meter) => meter.on_send(call, ticket, context),
+                None => {}
+            }
+        }
+        has_budget
+    }
+
+    /// Whether the quotas still allow a call that was admitted earlier.
+    pub fn allows(&self, ticket: &Ticket, now: Time) -> bool {
+        let is_route_free = self.barriers.held_until(ticket.route_barrier) <= now;
+        let mut charges = ticket.charges.iter().filter(|_| !ticket.is_test);
+        is_route_free
+            && charges.all(|charge| {
+                self.meters
+                    .get(charge.meter)
+                    .is_none_or(|meter| meter.allows(charge, ticket, now))
+            })
+    }
+
+    /// A call that was admitted earlier leaves.
+    pub fn on_departure(&mut self, ticket: &Ticket, now: Time) {
+        if let Some(meter) = ticket.quota_gap.and_then(|(id, _)| self.meters.get_mut(id)) {
+            meter.on_spaced_departure(now);
+        }
+    }
+}

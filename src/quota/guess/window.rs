@@ -1,0 +1,199 @@
+//! The guess at the length of a quota's window, where the server states only resets.
+//!
+//! Resets give an upper bound, but servers round them to the second and may round either way, so the bound is up
+//! to 3 s too long. Windows are nearly always whole seconds. The *tight* length is therefore the shortest whole
+//! number of seconds that the resets allow.
+//!
+//! - **Starts** with the first reset. The bound is used until the tight length has told, in three windows running
+//!   and to a fraction of a second, when spending came back.
+//! - **Costs** nothing while it is tested, because only calls that have credit test it.
+//! - **Ends** when spending fails to come back in time, which makes the tight length a second longer. Both lengths
+//!   are forgotten when nothing has borne them out for ten windows.
+
+use std::time::Duration;
+
+use super::Evidence;
+use crate::base::{Time, Trial};
+
+const SECOND: Duration = Duration::from_secs(1);
+const FIRST_LIFE_IN_WINDOWS: u32 = 10;
+const HITS_NEEDED: u8 = 3;
+
+#[derive(Clone, Debug, Default)]
+pub(in crate::quota) struct Window {
+    /// Zero until an accepted answer states a reset.
+    bound: Duration,
+    tight: Duration,
+    /// When a reset last came near the bound, or a forecast by it was right.
+    seen: Option<Trial>,
+    /// The most that the reset was when a call last found the quota untouched. A window that begins with its first
+    /// call, or slides, cannot be longer. For other kinds of quota the tight length is of no use.
+    fresh: Duration,
+    has_been_low: bool,
+    proof: Proof,
+}
+
+/// What the tight length has got right since it was last wrong.
+#[derive(Clone, Copy, Debug, Default)]
+struct Proof {
+    /// The windows in which it told the moment, and when it last did. Two are not enough: a window that
+    /// ends on the clock, and that we entered 2 s late, fits a length that is a second short twice.
+    hits: u8,
+    last_hit: Time,
+    /// How much came back as it said. A bucket gives some back sooner than its window, but not a whole quota.
+    returned: i64,
+    is_complete: bool,
+}
+
+impl Window {
+    /// `None` if no accepted answer has stated a reset.
+    pub fn bound(&self) -> Option<Duration> {
+        Some(self.bound).filter(|bound| !bound.is_zero())
+    }
+
+    /// The best length that is proved.
+    pub fn length(&self) -> Option<Duration> {
+        self.bound().map(|bound| {
+            if self.proof.is_complete {
+                self.tight.min(bound)
+            } else {
+                bound
+            }
+        })
+    }
+
+    /// The tight length, while it is shorter than the proved one.
+    pub fn untested(&self) -> Option<Duration> {
+        Some(self.tight).filter(|tight| *tight <= self.fresh && Some(*tight) < self.length())
+    }
+
+    /// Whether the lengths have faded, so that a reset at most this far off should replace them.
+    pub fn is_outdated(&self, most: Duration, now: Time) -> bool {
+        let life = self.bound.saturating_mul(FIRST_LIFE_IN_WINDOWS);
+        most < self.bound / 2 && self.seen.is_some_and(|seen| !seen.is_alive(life, now))
+    }
+
+    /// A reset was more than `least` and at most `most` after its call was counted.
+    pub fn on_reset(&mut self, least: Duration, most: Duration, now: Time) {
+        if most >= self.bound / 2 {
+            self.seen = Some(Trial::begin(now));
+        }
+        self.bound = self.bound.max(most);
+        self.lengthen_to(Duration::from_secs(least.as_secs()).saturating_add(SECOND));
+    }
+
+    /// Whether the bound holds for every kind of quota. A sliding log shows its window only to a call that finds it
+    /// untouched, and a bucket only to one that finds it nearly empty.
+    pub fn is_bound_sure(&self) -> bool {
+        !self.fresh.is_zero() && self.has_been_low
+    }
+
+    /// A reset was stated beside a count near zero.
+    pub fn on_low(&mut self) {
+        self.has_been_low = true;
+    }
+
+    /// A call found the quota untouched, and its reset at most this far off.
+    pub fn on_fresh(&mut self, most: Duration) {
+        self.fresh = most;
+    }
+
+    /// Spending came back as the log said. A busy sliding log shows its length only so, since its resets are near.
+    pub fn on_right(&mut self, now: Time) {
+        self.seen = Some(Trial::begin(now));
+    }
+
+    /// `returned` came back as only the tight length said. `is_sharp` if that said so only a moment before.
+    pub fn on_tight_right(&mut self, returned: i64, is_sharp: bool, count: &Evidence) {
+        let proof = &mut self.proof;
+        let since_hit = count.departed - proof.last_hit;
+        if is_sharp && since_hit > self.tight / 2 {
+            let is_next_window = since_hit < self.tight.saturating_add(SECOND);
+            proof.hits = if is_next_window {
+                proof.hits.saturating_add(1)
+            } else {
+                1
+            };
+            proof.last_hit = count.departed;
+        }
+        proof.returned = proof.returned.saturating_add(returned);
+        proof.is_complete = proof.hits >= HITS_NEEDED && proof.returned > count.size;
+    }
+
+    /// Spending had not come back when the tight length said.
+    pub fn on_miss(&mut self) {
+        self.lengthen_to(self.tight.min(self.bound).saturating_add(SECOND));
+    }
+
+    fn lengthen_to(&mut self, tight: Duration) {
+        if tight > self.tight {
+            self.tight = tight;
+            self.proof = Proof::default();
+        }
+    }
+
+    /// Another worker or run has seen resets up to this bound. They say nothing about the tight length.
+    pub fn restore(&mut self, bound: Duration) {
+        self.bound = self.bound.max(bound);
+        // Rounding makes a bound at most 3 s too long.
+        self.lengthen_to(Duration::from_secs(
+            self.bound.as_secs().saturating_sub(3).max(1),
+        ));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::testing::*, *};
+
+    /// A window of 2 s, as a Unix time that is rounded up shows it.
+    fn rounded() -> Window {
+        let mut window = Window::default();
+        window.on_reset(secs(1.0), secs(4.0), at(0.0));
+        window.on_fresh(secs(4.0));
+        window
+    }
+
+    fn hit(window: &mut Window, seconds: f64) {
+        window.on_tight_right(99, true, &count(seconds, 99));
+    }
+
+    #[test]
+    fn the_tight_length_acts_after_hits_in_three_windows() {
+        let mut window = rounded();
+        for seconds in [2.0, 2.1, 4.0] {
+            hit(&mut window, seconds);
+        }
+        assert_eq!(
+            (window.length(), window.untested()),
+            (Some(secs(4.0)), Some(secs(2.0)))
+        );
+        hit(&mut window, 6.0);
+        assert_eq!(
+            (window.length(), window.untested()),
+            (Some(secs(2.0)), None)
+        );
+    }
+
+    #[test]
+    fn a_miss_goes_back_to_the_bound_and_tries_a_second_more() {
+        let mut window = rounded();
+        for seconds in [2.0, 4.0, 6.0] {
+            hit(&mut window, seconds);
+        }
+        window.on_miss();
+        assert_eq!(
+            (window.length(), window.untested()),
+            (Some(secs(4.0)), Some(secs(3.0)))
+        );
+    }
+
+    #[test]
+    fn one_far_reset_is_forgotten() {
+        let mut window = rounded();
+        window.on_reset(secs(99.0), secs(100.0), at(1.0));
+        assert_eq!(window.length(), Some(secs(100.0)));
+        assert!(!window.is_outdated(secs(4.0), at(500.0)));
+        assert!(window.is_outdated(secs(4.0), at(1_001.0)));
+    }
+}

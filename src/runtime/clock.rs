@@ -1,0 +1,86 @@
+//! The clock that the rules are given.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll},
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use super::suspend;
+use crate::base::Time;
+
+/// How soon after the machine wakes a waiting call notices.
+const NOTICE_WAKING: Duration = Duration::from_secs(2);
+
+#[cfg(test)]
+thread_local! {
+    /// What a simulation has the system's clock say.
+    pub(crate) static SIMULATED_WALL: std::cell::Cell<Option<Time>> = const { std::cell::Cell::new(None) };
+}
+
+/// Unix time when the layer was made, carried on by Tokio's monotonic clock, which tests can pause. Time that the machine
+/// spends asleep counts too.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Clock {
+    instant: Instant,
+    /// The time at `instant`, less what the machine had slept by then.
+    time: Time,
+}
+
+impl Clock {
+    pub fn start() -> Clock {
+        let instant = Instant::now();
+        Clock {
+            instant,
+            time: Clock::wall() - suspend::time_asleep(instant),
+        }
+    }
+
+    /// The system's clock, which can jump. It is never near [`Time::PAST`], even on a machine with no clock.
+    pub fn wall() -> Time {
+        #[cfg(test)]
+        if let Some(time) = SIMULATED_WALL.get() {
+            return time;
+        }
+        Time::PAST
+            + SystemTime::now()
+                .duration_since(UNIX_EPOCH)
+                .unwrap_or_default()
+                .max(Duration::from_secs(1 << 29))
+    }
+
+    pub fn now(&self) -> Time {
+        let now = Instant::now();
+        self.time + (now - self.instant) + suspend::time_asleep(now)
+    }
+
+    /// Times over a year off are brought forward; whoever wakes then asks again.
+    pub fn instant(&self, time: Time) -> Instant {
+        let time = time.min(self.now() + Duration::from_secs(365 * 86_400));
+        self.instant + (time - suspend::time_asleep(Instant::now()) - self.time)
+    }
+
+    /// When to look again so as not to miss `time` by much. Timers stand still while the machine sleeps, so a long wait is
+    /// made of short ones.
+    pub fn next_look(&self, time: Time) -> Time {
+        match suspend::is_real_time() {
+            true => time.min(self.now() + NOTICE_WAKING),
+            false => time,
+        }
+    }
+
+    /// Ready at `time`. The `timer` is made on first use, so a call that never waits has none.
+    pub fn poll_until(
+        &self,
+        time: Time,
+        timer: &mut Option<Pin<Box<Sleep>>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<()> {
+        let deadline = self.instant(time);
+        let timer = timer.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
+        timer.as_mut().reset(deadline);
+        timer.as_mut().poll(cx)
+    }
+}

@@ -1,0 +1,216 @@
+//! A look at a host.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{ExpectedWait, Host};
+use crate::{headers::Bucket, model::QuotaView};
+
+/// A host at one moment, over all its scopes. Counts are of this process's calls since the host was last idle
+/// long enough to be forgotten.
+#[derive(Clone, Debug)]
+pub struct HostStatus {
+    host: Arc<str>,
+    quotas: Vec<QuotaStatus>,
+    expected_wait: Option<ExpectedWait>,
+    held_for: Duration,
+    gap: Duration,
+    concurrency_cap: Option<u32>,
+    given_up: bool,
+    queued: usize,
+    in_flight: usize,
+    sent: u64,
+    refused: u64,
+    waited: Duration,
+}
+
+impl HostStatus {
+    /// `family` is a host and its scopes.
+    pub(super) fn of(family: &[Arc<Host>]) -> Option<HostStatus> {
+        let mut status = HostStatus {
+            host: family.first()?.name.clone(),
+            quotas: Vec::new(),
+            expected_wait: None,
+            held_for: Duration::ZERO,
+            gap: Duration::ZERO,
+            concurrency_cap: None,
+            given_up: false,
+            queued: 0,
+            in_flight: 0,
+            sent: 0,
+            refused: 0,
+            waited: Duration::ZERO,
+        };
+        for host in family {
+            let locked = host.lock();
+            let rules = &locked.inner.policy.rules;
+            let (state, totals) = (&locked.inner.state, locked.inner.totals);
+            let scope = host
+                .scope
+                .filter(|_| !host.is_common())
+                .map(|scope| scope.to_string());
+            status
+                .quotas
+                .extend(state.quotas(rules, locked.now).map(|view| {
+                    let source = view
+                        .written
+                        .and_then(|at| locked.inner.policy.limits[at].source.clone());
+                    QuotaStatus {
+                        view,
+                        scope: scope.clone(),
+                        source,
+                    }
+                }));
+            let waits = status
+                .expected_wait
+                .into_iter()
+                .chain(locked.longest_expected_wait());
+            status.expected_wait = waits.max_by_key(ExpectedWait::duration);
+            status.held_for = status.held_for.max(locked.held_until() - locked.now);
+            status.gap = status.gap.max(state.gap(rules, locked.now));
+            status.concurrency_cap = status
+                .concurrency_cap
+                .into_iter()
+                .chain(state.concurrency_cap(rules, locked.now))
+                .min();
+            status.given_up |= state.gave_up(rules);
+            status.queued += locked.inner.queue.len();
+            status.waited = status.waited.saturating_add(totals.waited);
+            if host.is_common() {
+                continue; // Its attempts are counted in their scopes.
+            }
+            status.in_flight += locked.load().0 as usize;
+            status.sent += totals.sent + u64::from(totals.in_flight);
+            status.refused += totals.refused;
+        }
+        Some(status)
+    }
+
+    /// The host's name, with its port if that is not the default.
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    /// Learned and written quotas. A written limit that has a [key](crate::Limit::per_key) is shown as unspent.
+    pub fn quotas(&self) -> &[QuotaStatus] {
+        &self.quotas
+    }
+
+    /// How long a new call would wait, and why. `None` if it would go at once.
+    ///
+    /// Where that differs between routes or scopes, this is the longest. For one request, ask
+    /// [`RateLimitLayer::expected_wait`](crate::RateLimitLayer::expected_wait).
+    pub fn expected_wait(&self) -> Option<&ExpectedWait> {
+        self.expected_wait.as_ref()
+    }
+
+    /// What is left of the longest hold.
+    pub fn held_for(&self) -> Option<Duration> {
+        Some(self.held_for).filter(|left| !left.is_zero())
+    }
+
+    /// The time kept between calls whatever the quotas allow: a discovered pace, `min_gap` or `Crawl-delay`.
+    pub fn pace(&self) -> Option<Duration> {
+        Some(self.gap).filter(|gap| !gap.is_zero())
+    }
+
+    /// The cap on calls in flight that the policy or refusals have set.
+    pub fn concurrency_cap(&self) -> Option<u32> {
+        self.concurrency_cap
+    }
+
+    /// Whether the layer has given up on the host.
+    pub fn is_given_up(&self) -> bool {
+        self.given_up
+    }
+
+    /// Calls in the queue. One that waits for several [endpoints](crate::Builder::failover) counts for each.
+    pub fn queued(&self) -> usize {
+        self.queued
+    }
+
+    /// Attempts admitted and not yet answered, and [streams](crate::RateLimitLayer::streaming) that are still open.
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    /// Attempts in all, those in flight included.
+    pub fn sent(&self) -> u64 {
+        self.sent
+    }
+
+    /// Refusals in all.
+    pub fn refused(&self) -> u64 {
+        self.refused
+    }
+
+    /// The sum of the waits that have ended.
+    pub fn waited(&self) -> Duration {
+        self.waited
+    }
+}
+
+/// One of a host's quotas at one moment.
+#[derive(Clone, Debug)]
+pub struct QuotaStatus {
+    view: QuotaView,
+    scope: Option<String>,
+    source: Option<Arc<str>>,
+}
+
+impl QuotaStatus {
+    /// What the quota counts.
+    pub fn unit(&self) -> &str {
+        self.view.unit.as_str()
+    }
+
+    /// The name that the server gives the quota, such as GitHub's `search`. After a restart it is known again from
+    /// the first answer.
+    pub fn bucket(&self) -> Option<&str> {
+        self.view.bucket.as_ref().map(Bucket::as_str)
+    }
+
+    /// Its size.
+    pub fn limit(&self) -> Option<u64> {
+        self.view.limit
+    }
+
+    /// The remaining count that the server last stated.
+    pub fn remaining(&self) -> Option<u64> {
+        self.view.remaining
+    }
+
+    /// What the layer is sure that it may still spend, calls in flight taken off.
+    pub fn credit(&self) -> u64 {
+        self.view.credit
+    }
+
+    /// The time until the reset that the server last stated.
+    pub fn reset_in(&self) -> Option<Duration> {
+        self.view.reset_in
+    }
+
+    /// The span that the limit applies to, if it was stated or written.
+    pub fn window(&self) -> Option<Duration> {
+        self.view.window
+    }
+
+    /// What is left of a hold on this quota alone.
+    pub fn held_for(&self) -> Option<Duration> {
+        Some(self.view.held_for).filter(|left| !left.is_zero())
+    }
+
+    /// Whether it comes from the policy and not from the server.
+    pub fn is_written(&self) -> bool {
+        self.view.written.is_some()
+    }
+
+    /// The [source](crate::Limit::source) of a written limit.
+    pub fn source(&self) -> Option<&str> {
+        self.source.as_deref()
+    }
+
+    /// The hash of the scope that it belongs to.
+    pub fn scope(&self) -> Option<&str> {
+        self.scope.as_deref()
+    }
+}

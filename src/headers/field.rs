@@ -5,13 +5,10 @@ use std::time::Duration;
 use http::HeaderValue;
 
 use super::{
-    dialects,
-    dialects::Field,
+    dialects::{self, Field},
     draft::{Draft, Drafts},
-    name,
-    name::Name,
-    value,
-    value::Moment,
+    name::{self, Name},
+    value::{self, Moment},
 };
 use crate::{
     base::Id,

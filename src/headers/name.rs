@@ -7,10 +7,7 @@ use std::{cell::RefCell, time::Duration};
 
 use arrayvec::{ArrayString, ArrayVec};
 
-use super::{
-    dialects,
-    dialects::{Field, Word},
-};
+use super::dialects::{self, Field, Word};
 use crate::{base::Id, headers::Unit};
 
 const MAX_NAME_LEN: usize = 128;

@@ -22,6 +22,21 @@ pub struct Target<'a> {
     pub query: Option<&'a str>,
 }
 
+impl Target<'_> {
+    /// The URL, without any user info. A relative URI stays one.
+    pub(crate) fn to_url(self) -> String {
+        let origin = match self.authority {
+            "" => String::new(),
+            authority => {
+                let host = super::host_name::normalize(self.scheme, authority);
+                format!("{}://{host}", self.scheme.unwrap_or("http"))
+            }
+        };
+        let mark = if self.query.is_some() { "?" } else { "" };
+        [&origin, self.path, mark, self.query.unwrap_or("")].concat()
+    }
+}
+
 /// A request as [`Policy`](crate::Policy) functions see it.
 #[derive(Clone, Copy)]
 pub struct RequestView<'a> {

@@ -3,28 +3,23 @@
 use std::{
     sync::Arc,
     task::{Context, Poll},
-    time::Duration,
 };
 
-use http::{Extensions, HeaderMap, Method, StatusCode, Uri, header};
-use url::Url;
+use http::{Extensions, StatusCode};
 
 use super::{
     course::Course,
     failover::Failover,
     reading,
-    redirects::{Beneath, NextHop},
-    retry,
-    retry::Again,
-    way,
-    way::Way,
+    redirects::{Beneath, LastHop, Redirect, Sent},
+    retry::{self, Again},
+    way::{self, Way},
 };
 use crate::{
-    BoxError, Error, Fault, Outcome, RateLimitLayer, Request, RequestView, Response,
+    BoxError, Error, Fault, Outcome, RateLimitLayer, Request, Response,
     body::StreamLink,
     model::{Answer, AnswerKind},
-    policy::{Target, host_name},
-    runtime::{Elsewhere, Host, Passage, Setback},
+    runtime::{Host, Passage, Setback},
 };
 
 pub(super) struct Attempts {
@@ -34,10 +29,8 @@ pub(super) struct Attempts {
     /// The attempts that have ended, and how many of those count toward `max_attempts`.
     pub(super) ended: u32,
     pub(super) used: u32,
-    /// The request's URI names its host, so a last hop elsewhere is a redirect and not a base URI added beneath.
-    is_absolute: bool,
-    /// The request's URL, if no copy of the request is kept to read it from.
-    url: Option<String>,
+    /// The URL of the last attempt, if no copy of its request was kept.
+    url: String,
     /// The call has been sent again because its connection was lost.
     pub(super) has_reconnected: bool,
     /// The user's hook has been told of the present wait.
@@ -53,19 +46,18 @@ impl Attempts {
         extensions: Option<Extensions>,
     ) -> Result<&'a mut Attempts, Error> {
         let view = reading::view(request, extensions.as_ref());
-        let is_absolute = !view.target.authority.is_empty();
         let shared = &*layer.shared;
         let hop = shared.next_hops.take(&view, shared);
         let attempts = match Failover::of(layer, request, extensions.as_ref(), hop)? {
             Some(failover) => {
                 let course = Course::Failover(failover);
-                slot.insert(Attempts::on(course, extensions, is_absolute))
+                slot.insert(Attempts::on(course, extensions))
             }
             None => {
                 let view = reading::view(request, extensions.as_ref());
                 let readings = way::read(layer, &view, None)?;
                 slot.get_or_insert_with(|| {
-                    Attempts::on(Course::Direct(Way::of(readings)), extensions, is_absolute)
+                    Attempts::on(Course::Direct(Way::of(readings)), extensions)
                 })
             }
         };
@@ -76,14 +68,13 @@ impl Attempts {
     }
 
     #[inline(always)]
-    fn on(course: Course, extensions: Option<Extensions>, is_absolute: bool) -> Attempts {
+    fn on(course: Course, extensions: Option<Extensions>) -> Attempts {
         Attempts {
             course,
             extensions,
             ended: 0,
             used: 0,
-            is_absolute,
-            url: None,
+            url: String::new(),
             has_reconnected: false,
             has_told_of_wait: false,
         }
@@ -152,9 +143,16 @@ impl Attempts {
             .then(|| request.copy(&layer.shared.replay))
             .flatten();
         if spare.is_none() {
-            self.url = Some(reading::url(&request.view(), &layer.shared.default_host));
+            self.url = request.view().target.to_url();
         }
         spare
+    }
+
+    fn sent<'a, R: Request>(&'a self, spare: Option<&'a R>) -> Sent<'a> {
+        match spare {
+            Some(spare) => Sent::Request(reading::view(spare, self.extensions.as_ref())),
+            None => Sent::Url(&self.url),
+        }
     }
 
     /// The inner service failed the attempt. Returns whether to send `spare`.
@@ -189,9 +187,12 @@ impl Attempts {
         let body = response.extensions_mut().remove::<StreamLink>();
         let view = response.view();
         let last_hop = (response.last_hop()).filter(|_| layer.beneath != Beneath::NoRedirects);
-        let request = spare.map(|spare| reading::view(spare, self.extensions.as_ref()));
-        let mut answer = Answer::bare();
-        let elsewhere = last_hop.and_then(|hop| self.read_hop(layer, hop, request, &mut answer));
+        let (mut answer, mut elsewhere) = (Answer::bare(), None);
+        match last_hop.and_then(|url| LastHop::read(url, self.sent(spare), self.host(), layer)) {
+            Some(LastHop::OtherRoute(route)) => answer.redirected_to = Some(Box::new(route)),
+            Some(LastHop::OtherHost(hop)) => elsewhere = Some(hop),
+            None => {}
+        }
         let other = elsewhere.as_ref().map(|elsewhere| &elsewhere.host);
         let policy = other.unwrap_or(self.host()).policy();
         let mut terms = self.course.way().terms;
@@ -203,7 +204,7 @@ impl Attempts {
         self.tell_permission_from_limit(&mut answer);
         answer.is_stream = body.is_some() && !answer.kind.is_refusal();
 
-        let setback = self.passage().on_answer(&answer, elsewhere.as_ref());
+        let setback = self.passage().on_answer(&answer, elsewhere.as_deref());
         if let Some((body, place)) = body.zip(self.passage().own_mut().take_stream()) {
             body.hand_over(place);
         }
@@ -239,12 +240,12 @@ impl Attempts {
 
         if view.status.is_redirection() {
             let wait = answer.signals.retry_after.unwrap_or_default();
-            self.await_next_hop(
-                layer,
-                spare,
-                response.headers_mut(),
-                wait.min(policy.rules.max_hold),
-            );
+            let redirect = Redirect {
+                sent: self.sent(spare),
+                from_endpoint: self.course.endpoint(),
+                wait: wait.min(policy.rules.max_hold),
+            };
+            redirect.bind_next_hop(response.headers_mut(), &layer.shared);
         }
         if let Some(receipt) = receipt {
             response.extensions_mut().insert(receipt);
@@ -277,83 +278,6 @@ impl Attempts {
         if way.forbidden_until.is_some() && earlier.is_some_and(|reset| reset <= now) {
             answer.kind = AnswerKind::Other;
         }
-    }
-
-    /// Reads the last hop of a redirect beneath the layer, which is what the answer speaks of. Returns it if it went to
-    /// another host. If it went to another path of ours, its route is noted in `answer`.
-    fn read_hop(
-        &self,
-        layer: &RateLimitLayer,
-        target: Target<'_>,
-        request: Option<RequestView<'_>>,
-        answer: &mut Answer,
-    ) -> Option<Elsewhere> {
-        let name = host_name::normalize(target.scheme, target.authority);
-        let is_our_host = !self.is_absolute || name.is_empty() || *name == *self.host().name;
-        let is_our_path = || match request {
-            Some(request) => request.path() == target.path,
-            None => (self.url.as_deref())
-                .and_then(|url| url.parse::<Uri>().ok())
-                .is_none_or(|url| url.path() == target.path),
-        };
-        if is_our_host && is_our_path() {
-            return None;
-        }
-        let no_headers = HeaderMap::new();
-        let hop = RequestView {
-            // Most redirects turn a POST into a GET.
-            method: match request.map(|request| request.method) {
-                None | Some(&Method::POST) => &Method::GET,
-                Some(method) => method,
-            },
-            target,
-            headers: request.map_or(&no_headers, |request| request.headers),
-            extensions: request.and_then(|request| request.extensions),
-            body: None,
-        };
-        let host = match is_our_host {
-            true => self.host().clone(),
-            false => layer.shared.gate.host_for(&name, &hop, None).ok()?.0,
-        };
-        let call = reading::call(&hop, layer, &host.policy());
-        if host.name == self.host().name {
-            answer.redirected_to = Some(Box::new(call.route));
-            return None;
-        }
-        Some(Elsewhere { host, call })
-    }
-
-    /// The response is a redirect with these `headers`, which asks for this wait before its `Location` is called.
-    fn await_next_hop<R: Request>(
-        &self,
-        layer: &RateLimitLayer,
-        spare: Option<&R>,
-        headers: &mut HeaderMap,
-        wait: Duration,
-    ) -> Option<()> {
-        let (shared, from_endpoint) = (&*layer.shared, self.course.endpoint());
-        if wait.is_zero() && from_endpoint.is_none() {
-            return None;
-        }
-        let stated = headers.get_mut(header::LOCATION)?;
-        let asked = spare.map(|spare| reading::url(&spare.view(), &shared.default_host));
-        let asked = Url::parse(asked.as_ref().or(self.url.as_ref())?).ok()?;
-        let location = asked
-            .join(&String::from_utf8_lossy(stated.as_bytes()))
-            .ok()?;
-        if from_endpoint.is_some() {
-            // The caller does not know where the call went, and would resolve a relative `Location` against another URL.
-            *stated = location.as_str().parse().ok()?;
-        }
-        let not_before = shared.gate.now() + wait;
-        shared.next_hops.note(
-            &location,
-            NextHop {
-                not_before,
-                from_endpoint,
-            },
-        );
-        Some(())
     }
 
     fn report(

@@ -3,8 +3,8 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use crate::{
-    ConfigError, Endpoint, ExpectedWait, Policy, Priority, RateLimitLayer, policy,
-    policy::{EndpointSets, Named, Policies, host_name},
+    ConfigError, Endpoint, ExpectedWait, Policy, Priority, RateLimitLayer,
+    policy::{self, EndpointSets, Named, Policies, host_name},
     runtime::{Gate, Keeper},
     service::{
         layer::{LongWaitHook, Shared},

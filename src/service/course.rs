@@ -165,7 +165,7 @@ impl Course {
 fn sketch(request: &RequestView<'_>) -> http::Request<bytes::Bytes> {
     let mut sketch = http::Request::new(request.body().unwrap_or_default());
     *sketch.method_mut() = request.method().clone();
-    *sketch.uri_mut() = reading::url(request, "").parse().unwrap_or_default();
+    *sketch.uri_mut() = request.target.to_url().parse().unwrap_or_default();
     *sketch.headers_mut() = request.headers().clone();
     sketch
 }

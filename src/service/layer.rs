@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     Builder, ConfigError, Cost, Error, ExpectedWait, HostStatus, Policy, Priority, RateLimit,
-    Request, StreamingLayer, policy,
-    policy::{EndpointSets, host_name},
+    Request, StreamingLayer,
+    policy::{self, EndpointSets, host_name},
     runtime::Gate,
     service::replay::Replay,
 };

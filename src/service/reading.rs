@@ -14,8 +14,7 @@ use crate::{
     Cost, HoldCovers, MaxWait, Policy, Priority, RateLimitLayer, Report, Request, RequestView,
     ResponseView, Verdict,
     base::Id,
-    headers,
-    headers::{MAX_QUOTAS, Signals},
+    headers::{self, MAX_QUOTAS, Signals},
     model::{Answer, AnswerKind, Call, Dated, Form, History, Owner, Route},
     policy::{Target, host_name},
     runtime::{Host, Reading},
@@ -47,21 +46,6 @@ pub(super) fn host<'a>(request: &RequestView<'a>, default: &'a str) -> Cow<'a, s
         Cow::Borrowed(default)
     } else {
         name
-    }
-}
-
-/// The request's whole URL. A relative URI is completed with its host.
-pub(super) fn url(request: &RequestView<'_>, default_host: &str) -> String {
-    let Target {
-        scheme,
-        path,
-        query,
-        ..
-    } = request.target;
-    let (scheme, host) = (scheme.unwrap_or("http"), host(request, default_host));
-    match query {
-        Some(query) => format!("{scheme}://{host}{path}?{query}"),
-        None => format!("{scheme}://{host}{path}"),
     }
 }
 

@@ -256,3 +256,14 @@ async fn an_endpoints_redirect_is_followed_at_the_endpoint_that_it_names() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_next_hop_of_a_relative_uri_waits_too() {
+    let server = not_yet("/result");
+    let client = server.client();
+    for uri in ["/jobs/1", "/result"] {
+        let request = Request::get(uri).body(String::new()).unwrap();
+        client.send(request).await.unwrap();
+    }
+    assert_within(server.times()[1], 30.0, 30.01);
+}

@@ -17,20 +17,58 @@ use std::{
 };
 
 use foldhash::HashMap;
+use http::{HeaderMap, header};
 use url::Url;
 
-use crate::{
-    RequestView,
-    base::Time,
-    lock,
-    policy::host_name,
-    service::{layer::Shared, reading},
-};
+use super::sent::Sent;
+use crate::{RequestView, base::Time, lock, policy::host_name, service::layer::Shared};
 
 /// The most URLs that are remembered. Past it, the one that was noted first is forgotten.
 const MAX_URLS: usize = 16_384;
 /// A client asks for the next hop at once, or when its wait is over. One that has not by this much later never will.
 const KEPT: Duration = Duration::from_secs(60);
+
+/// A response that redirects, and is about to go to the caller.
+pub(in crate::service) struct Redirect<'a> {
+    pub sent: Sent<'a>,
+    /// The position in its failover of the endpoint that gave it, if one did.
+    pub from_endpoint: Option<usize>,
+    /// Its `Retry-After`.
+    pub wait: Duration,
+}
+
+impl Redirect<'_> {
+    /// `headers` are the response's.
+    pub fn bind_next_hop(self, headers: &mut HeaderMap, shared: &Shared) {
+        let Redirect {
+            sent,
+            from_endpoint,
+            wait,
+        } = self;
+        let is_binding = !wait.is_zero() || from_endpoint.is_some();
+        let Some(stated) = headers.get_mut(header::LOCATION).filter(|_| is_binding) else {
+            return;
+        };
+        let Some(Ok(location)) = sent
+            .url()
+            .map(|url| url.join(&String::from_utf8_lossy(stated.as_bytes())))
+        else {
+            return;
+        };
+        // The caller does not know which endpoint answered, and would resolve a relative `Location` against another URL.
+        if let (Some(_), Ok(absolute)) = (from_endpoint, location.as_str().parse()) {
+            *stated = absolute;
+        }
+        let not_before = shared.gate.now() + wait;
+        shared.next_hops.note(
+            &location,
+            NextHop {
+                not_before,
+                from_endpoint,
+            },
+        );
+    }
+}
 
 /// What a redirect asks of the call that follows it.
 #[derive(Clone, Copy)]
@@ -70,7 +108,7 @@ impl Awaited {
 
 impl NextHops {
     /// A call was redirected to `location`.
-    pub fn note(&self, location: &Url, hop: NextHop) {
+    fn note(&self, location: &Url, hop: NextHop) {
         let mut table = lock(&self.table);
         let key = table.key(location);
         let earlier = table.by_url.get(&key).map(|awaited| awaited.calls);
@@ -100,7 +138,7 @@ impl NextHops {
         if !self.has_any.load(Ordering::Acquire) {
             return None;
         }
-        let url = Url::parse(&reading::url(request, &shared.default_host)).ok()?;
+        let url = Sent::Request(*request).url()?;
         let (now, mut table) = (shared.gate.now(), lock(&self.table));
         while (table.order.front()).is_some_and(|first| !table.by_url[first].is_current(now)) {
             table.forget_first();

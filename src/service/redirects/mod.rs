@@ -2,8 +2,12 @@
 
 mod above;
 mod beneath;
+mod last_hop;
+mod sent;
 
-pub(crate) use self::{
-    above::{NextHop, NextHops},
-    beneath::Beneath,
+pub(crate) use self::{above::NextHops, beneath::Beneath};
+pub(super) use self::{
+    above::{NextHop, Redirect},
+    last_hop::LastHop,
+    sent::Sent,
 };

@@ -9,8 +9,8 @@ use crate::{
     base::{Id, Time},
     headers::Unit,
     model::{
-        Rules, snapshot,
-        snapshot::{Counter, Kind, Snapshot},
+        Rules,
+        snapshot::{self, Counter, Kind, Snapshot},
     },
 };
 

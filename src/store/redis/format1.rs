@@ -10,7 +10,7 @@ use serde::Deserialize;
 use crate::{
     base::{Id, Time},
     headers::Unit,
-    model::{snapshot, snapshot::Snapshot},
+    model::snapshot::{self, Snapshot},
 };
 
 /// Microseconds of Unix time.

@@ -11,8 +11,7 @@ use super::{
 };
 use crate::{
     base::{Id, Time},
-    model,
-    model::{Part, Take},
+    model::{self, Part, Take},
     store::redis::protocol::message,
 };
 

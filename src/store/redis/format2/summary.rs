@@ -7,10 +7,8 @@ use crate::{
     base::{Id, Time},
     model::snapshot::Snapshot,
     store::redis::protocol::{
-        board,
-        board::{Board, MAX_WORKERS},
-        message,
-        message::Cursor,
+        board::{self, Board, MAX_WORKERS},
+        message::{self, Cursor},
     },
 };
 

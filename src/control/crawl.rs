@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
     base::{Id, Time},
-    model::Ticket,
+    model::Permit,
 };
 
 const FIRST_GAP: Duration = Duration::from_secs(2);
@@ -92,19 +92,19 @@ impl Crawl {
     }
 
     /// A call goes beside those `in_flight`. The site has neither been called nor answered for the time of `silence`.
-    pub fn on_send(&mut self, ticket: &Ticket, in_flight: u32, silence: Duration) {
+    pub fn on_send(&mut self, permit: &Permit, in_flight: u32, silence: Duration) {
         self.overdue = self.overdue.min(in_flight);
         if in_flight > self.overdue && silence >= OVERDUE {
             self.overdue = in_flight;
             self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
-            self.count_against(ticket.member);
-            self.counted_through = ticket.seq;
+            self.count_against(permit.member);
+            self.counted_through = permit.seq;
         }
     }
 
     /// An attempt is no longer in flight, for whatever reason.
-    pub fn on_landed(&mut self, ticket: &Ticket, now: Time) {
-        let was_overdue = now - ticket.departed >= OVERDUE;
+    pub fn on_landed(&mut self, permit: &Permit, now: Time) {
+        let was_overdue = now - permit.departed >= OVERDUE;
         self.overdue = self.overdue.saturating_sub(was_overdue.into());
     }
 
@@ -125,18 +125,18 @@ impl Crawl {
 
     /// A 5xx, a lost connection or a timeout. Returns whether the site is in trouble: one failure is only a broken page,
     /// but a second soon after is more.
-    pub fn on_failure(&mut self, ticket: &Ticket, next_seq: u64, now: Time) -> bool {
+    pub fn on_failure(&mut self, permit: &Permit, next_seq: u64, now: Time) -> bool {
         // Error pages are quick, so a failure never makes the site seem faster.
-        self.answer_time = self.answer_time.max(now - ticket.departed);
-        if ticket.seq < self.counted_through {
+        self.answer_time = self.answer_time.max(now - permit.departed);
+        if permit.seq < self.counted_through {
             return false;
         }
         self.counted_through = next_seq;
-        let is_same_page = ticket.has_failed_before && self.failures_in_a_row <= 1;
+        let is_same_page = permit.has_failed_before && self.failures_in_a_row <= 1;
         let is_same_member =
-            self.failures_by_member.contains_key(&ticket.member) && self.failures_in_a_row == 0;
-        if !ticket.has_failed_before {
-            self.count_against(ticket.member);
+            self.failures_by_member.contains_key(&permit.member) && self.failures_in_a_row == 0;
+        if !permit.has_failed_before {
+            self.count_against(permit.member);
         }
         // What is known to be broken, while the rest answers, says nothing more about the whole.
         if is_same_page || is_same_member {
@@ -146,7 +146,7 @@ impl Crawl {
         self.recent_failures = self.recent_failures << 1 | 1;
         self.failures_in_a_row = self
             .failures_in_a_row
-            .saturating_add((!ticket.has_failed_before).into());
+            .saturating_add((!permit.has_failed_before).into());
         is_in_trouble
     }
 

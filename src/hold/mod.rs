@@ -9,7 +9,7 @@ use arrayvec::ArrayVec;
 use crate::{
     base::{Id, Mark, Scouts, Time},
     model::{
-        Call, Context, Denial, History, Reason, Rules, Ticket, WHOLE_HOST, Wait, check_pause,
+        Call, Context, Denial, History, Permit, Reason, Rules, WHOLE_HOST, Wait, check_pause,
         snapshot,
     },
 };
@@ -181,8 +181,8 @@ impl Hold {
     }
 
     /// Whether a call is a scout that followed a refusal.
-    pub fn is_scout(&self, ticket: &Ticket) -> bool {
-        !self.is_accepting && self.streak > 0 && !self.left_before_hold(ticket)
+    pub fn is_scout(&self, permit: &Permit) -> bool {
+        !self.is_accepting && self.streak > 0 && !self.left_before_hold(permit)
     }
 
     pub fn gave_up(&self, is_patient: bool) -> bool {
@@ -228,8 +228,8 @@ impl Hold {
     }
 
     /// Whether a call that was admitted earlier may still leave.
-    pub fn allows(&self, ticket: &Ticket, now: Time) -> bool {
-        self.until <= now && (self.is_accepting || ticket.seq >= self.began.seq)
+    pub fn allows(&self, permit: &Permit, now: Time) -> bool {
+        self.until <= now && (self.is_accepting || permit.seq >= self.began.seq)
     }
 
     pub fn on_send(&mut self, seq: u64, context: Context<'_>) {
@@ -248,15 +248,15 @@ impl Hold {
     }
 
     /// Any answer that is not a refusal. Returns whether it ends the scouting that follows a hold.
-    pub fn on_accepted(&mut self, ticket: &Ticket) -> bool {
+    pub fn on_accepted(&mut self, permit: &Permit) -> bool {
         self.streak = 0;
         self.spent_calls = 0;
-        self.accepted_through = self.accepted_through.max(ticket.seq + 1);
+        self.accepted_through = self.accepted_through.max(permit.seq + 1);
         if !self.suspects.is_empty() {
             self.suspects
-                .retain(|suspect| suspect.route != ticket.route);
+                .retain(|suspect| suspect.route != permit.route);
         }
-        if self.is_accepting || self.left_before_hold(ticket) {
+        if self.is_accepting || self.left_before_hold(permit) {
             return false;
         }
         self.is_accepting = true;
@@ -264,20 +264,20 @@ impl Hold {
         self.began.at > Time::PAST
     }
 
-    fn left_before_hold(&self, ticket: &Ticket) -> bool {
-        ticket.seq < self.began.seq || ticket.admitted < self.began.at
+    fn left_before_hold(&self, permit: &Permit) -> bool {
+        permit.seq < self.began.seq || permit.admitted < self.began.at
     }
 
     /// `is_explained` if an empty quota or an outage would have refused any call.
-    pub fn blame(&self, ticket: &Ticket, history: History, is_explained: bool) -> Blame {
+    pub fn blame(&self, permit: &Permit, history: History, is_explained: bool) -> Blame {
         let were_others_accepted = self.accepted_through > history.last_seq;
         // A host that has refused other calls meanwhile is more likely to be at its limit.
         let is_alone =
-            self.last_fresh_refusal <= history.last_seq || self.refuses_only(ticket.route);
+            self.last_fresh_refusal <= history.last_seq || self.refuses_only(permit.route);
         let is_proved = history.is_to_blame || history.refusals >= 2 && were_others_accepted;
         if is_proved && is_alone && !is_explained {
             Blame::Own
-        } else if self.left_before_hold(ticket) {
+        } else if self.left_before_hold(permit) {
             Blame::SameBurst
         } else {
             Blame::NewBurst
@@ -285,8 +285,8 @@ impl Hold {
     }
 
     /// Notes any refusal. `history` is the call's before it.
-    pub fn on_refusal(&mut self, ticket: &Ticket, history: History, next_seq: u64) {
-        let (route, is_scout) = (ticket.route, self.is_scout(ticket));
+    pub fn on_refusal(&mut self, permit: &Permit, history: History, next_seq: u64) {
+        let (route, is_scout) = (permit.route, self.is_scout(permit));
         if history.refusals < 2 {
             self.last_fresh_refusal = next_seq;
         }

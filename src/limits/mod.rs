@@ -15,7 +15,7 @@ use crate::{
     base::{Id, Log, Span, Time, amount},
     headers::Unit,
     model::{
-        AverageCost, Backlog, Call, Context, Costs, Denial, Estimate, Reason, Rules, Spent, Ticket,
+        AverageCost, Backlog, Call, Context, Costs, Denial, Estimate, Permit, Reason, Rules, Spent,
         Wait, WrittenLimit, cost_in, further_rounds, snapshot,
     },
 };
@@ -59,7 +59,7 @@ impl Spent {
 
 /// What an answered attempt is entered with, so that its cost can be corrected later.
 #[derive(Clone, Debug)]
-pub(crate) struct Bill {
+pub(crate) struct Reservation {
     generation: u32,
     departed: Time,
     answered: Time,
@@ -73,11 +73,11 @@ impl Call {
     }
 }
 
-impl Ticket {
+impl Permit {
     /// `None` if it was charged as one plain request, or not at all, which leaves nothing to correct.
-    pub fn bill(&self, call: &Call, answered: Time) -> Option<Bill> {
+    pub fn reservation(&self, call: &Call, answered: Time) -> Option<Reservation> {
         let is_estimate = |spent: &Spent| call.is_estimated_in(spent.unit);
-        self.written.iter().any(is_estimate).then(|| Bill {
+        self.written.iter().any(is_estimate).then(|| Reservation {
             generation: self.generation,
             departed: self.departed,
             answered,
@@ -86,7 +86,7 @@ impl Ticket {
     }
 }
 
-impl Bill {
+impl Reservation {
     pub fn generation(&self) -> u32 {
         self.generation
     }
@@ -247,20 +247,20 @@ impl Written {
         }
     }
 
-    pub fn on_send(&mut self, call: &Call, ticket: &mut Ticket, rules: &Rules) {
+    pub fn on_send(&mut self, call: &Call, permit: &mut Permit, rules: &Rules) {
         if rules.limits.is_empty() {
             return;
         }
-        self.sweep_if_due(ticket.admitted);
-        ticket.written.extend(self.charges(call, rules));
+        self.sweep_if_due(permit.admitted);
+        permit.written.extend(self.charges(call, rules));
         self.averages
             .resize(rules.limits.len(), AverageCost::default());
-        for spent in &ticket.written {
+        for spent in &permit.written {
             if call.stated_cost(spent.unit).is_some() {
                 self.averages[spent.limit].record_stated(spent.cost);
             }
-            self.change(spent.key(), ticket.admitted, |log, span| {
-                log.on_send(spent.cost, ticket.departed, span);
+            self.change(spent.key(), permit.admitted, |log, span| {
+                log.on_send(spent.cost, permit.departed, span);
             });
         }
     }
@@ -281,13 +281,13 @@ impl Written {
         self.next_sweep = now + Duration::from_secs(is_crowded.into());
     }
 
-    /// Moves a ticket's spending to `now`. Returns whether every limit still holds.
-    pub fn on_late_departure(&mut self, ticket: &Ticket, rules: &Rules, now: Time) -> bool {
+    /// Moves a permit's spending to `now`. Returns whether every limit still holds.
+    pub fn on_late_departure(&mut self, permit: &Permit, rules: &Rules, now: Time) -> bool {
         let mut fits = true;
-        for spent in ticket.written.iter().filter(|spent| spent.cost > 0) {
+        for spent in permit.written.iter().filter(|spent| spent.cost > 0) {
             let key = spent.key();
-            self.change(key, ticket.admitted, |log, span| {
-                log.on_refund(spent.cost, ticket.departed);
+            self.change(key, permit.admitted, |log, span| {
+                log.on_refund(spent.cost, permit.departed);
                 log.on_send(spent.cost, now, span);
             });
             let limit = rules.limits.get(spent.limit);
@@ -297,25 +297,25 @@ impl Written {
         fits
     }
 
-    pub fn on_refund(&mut self, ticket: &Ticket) {
-        for spent in &ticket.written {
-            self.change(spent.key(), ticket.admitted, |log, _| {
-                log.on_refund(spent.cost, ticket.departed);
+    pub fn on_refund(&mut self, permit: &Permit) {
+        for spent in &permit.written {
+            self.change(spent.key(), permit.admitted, |log, _| {
+                log.on_refund(spent.cost, permit.departed);
             });
         }
     }
 
-    pub fn on_answer(&mut self, ticket: &Ticket, now: Time) {
-        for spent in &ticket.written {
-            self.change(spent.key(), ticket.admitted, |log, span| {
-                log.on_answer(spent.cost, spent.cost, ticket.departed, now, span);
+    pub fn on_answer(&mut self, permit: &Permit, now: Time) {
+        for spent in &permit.written {
+            self.change(spent.key(), permit.admitted, |log, span| {
+                log.on_answer(spent.cost, spent.cost, permit.departed, now, span);
             });
         }
     }
 
     /// An answered call turns out to have cost this. What it cost beyond its charge counts from now.
-    pub fn correct(&mut self, bill: &Bill, costs: &Costs, rules: &Rules, now: Time) {
-        for spent in &bill.spent {
+    pub fn correct(&mut self, reservation: &Reservation, costs: &Costs, rules: &Rules, now: Time) {
+        for spent in &reservation.spent {
             let Some(real) = cost_in(costs, spent.unit) else {
                 continue;
             };
@@ -326,11 +326,16 @@ impl Written {
             {
                 average.record_inferred(real as f64);
             }
-            self.change(spent.key(), bill.departed, |log, span| {
+            self.change(spent.key(), reservation.departed, |log, span| {
                 if real > spent.cost {
                     log.enter(real - spent.cost, now, span);
                 } else {
-                    log.give_back(spent.cost - real, bill.departed, bill.answered, span);
+                    log.give_back(
+                        spent.cost - real,
+                        reservation.departed,
+                        reservation.answered,
+                        span,
+                    );
                 }
             });
         }

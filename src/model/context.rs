@@ -1,6 +1,6 @@
 //! What each rule is shown of the host, and of an answer.
 
-use super::{answer::Answer, call::Call, rules::Rules, ticket::Ticket, timing::Timing};
+use super::{answer::Answer, call::Call, permit::Permit, rules::Rules, timing::Timing};
 use crate::base::Time;
 
 /// The host as one step finds it.
@@ -16,7 +16,7 @@ pub(crate) struct Context<'a> {
 /// An answer, and the attempt that it is for.
 pub(crate) struct Observation<'a> {
     pub call: &'a Call,
-    pub ticket: &'a Ticket,
+    pub permit: &'a Permit,
     pub answer: &'a Answer,
     pub context: Context<'a>,
     /// The host's next sequence number.

@@ -9,12 +9,12 @@ mod draw;
 mod estimate;
 mod news;
 mod part;
+mod permit;
 mod quota_view;
 mod route;
 mod rules;
 pub(crate) mod snapshot;
 mod terms;
-mod ticket;
 mod timing;
 mod wait;
 
@@ -28,11 +28,11 @@ pub(crate) use self::{
     estimate::{Ahead, Backlog, Estimate, further_rounds},
     news::{Intake, News, QuotaNews, Stated},
     part::{Need, Part, Take},
+    permit::Permit,
     quota_view::QuotaView,
     route::{ALL_ROUTES, Owner, Route},
     rules::{Rules, WrittenLimit},
     terms::{Kind, Terms},
-    ticket::Ticket,
     timing::Timing,
     wait::{Claimed, Claims, Denial, Grounds, NO_CLAIM, WHOLE_HOST, Wait},
 };

@@ -23,7 +23,7 @@ pub(crate) struct Snapshot {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Facts {
-    /// Tells this history of the host from one that was lost. Tickets of another are not counted in it.
+    /// Tells this history of the host from one that was lost. Permits of another are not counted in it.
     pub generation: u32,
     /// The sequence number of the next attempt.
     pub next_seq: u64,

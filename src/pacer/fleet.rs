@@ -11,7 +11,7 @@ use crate::{
     base::{Id, Time},
     limits::{Absent, Seat},
     model::{
-        Call, Context, Intake, Need, News, Part, Peers, Rules, Take, Ticket, snapshot::Snapshot,
+        Call, Context, Intake, Need, News, Part, Peers, Permit, Rules, Take, snapshot::Snapshot,
     },
 };
 
@@ -56,7 +56,7 @@ pub(crate) struct Needs {
     pub places: u32,
 }
 
-impl Ticket {
+impl Permit {
     /// What the attempt takes of each part.
     pub fn takes(&self) -> impl Iterator<Item = Take> {
         let quotas = self.charges.iter().map(|charge| charge.part_and_cost());

@@ -1,6 +1,6 @@
 //! One host's rules: plain data, with no I/O, clock or lock.
 //!
-//! [`State::check`] says when a call may go, [`State::on_send`] gives it a ticket, and the ticket comes back
+//! [`State::check`] says when a call may go, [`State::on_send`] gives it a permit, and the permit comes back
 //! through [`State::on_answer`] or [`State::on_no_answer`]. Every step depends only on its arguments, so it can
 //! be tried on a copy of the state.
 //!
@@ -29,20 +29,20 @@ use crate::{
     base::{Mark, Time},
     control::{Discovery, Traffic},
     hold::{Hold, ScoutRank},
-    limits::{Bill, Written},
+    limits::{Reservation, Written},
     model::{
-        Answer, AnswerKind, Call, Context, Costs, Denial, Ending, Observation, Reason, Rules,
-        Ticket, Timing, WHOLE_HOST, Wait,
+        Answer, AnswerKind, Call, Context, Costs, Denial, Ending, Observation, Permit, Reason,
+        Rules, Timing, WHOLE_HOST, Wait,
     },
     quota::{Budget, Standing},
 };
 
 #[derive(Clone, Debug)]
 pub(crate) struct State {
-    /// Tickets of another generation are not counted in this state.
+    /// Permits of another generation are not counted in this state.
     generation: u32,
     next_seq: u64,
-    /// Tickets before this are from before the user reset the host: they are in flight, but teach nothing.
+    /// Permits before this are from before the user reset the host: they are in flight, but teach nothing.
     first_seq: u64,
     in_flight: u32,
     streams: Streams,
@@ -164,16 +164,16 @@ impl State {
     }
 
     /// Charges a call that [`check`](State::check) let go, or that only untested guesses kept back.
-    pub fn on_send(&mut self, call: &Call, rules: &Rules, now: Time) -> Ticket {
-        let mut ticket = self.next_ticket(call, now);
-        self.charge(call, &mut ticket, rules);
-        ticket
+    pub fn on_send(&mut self, call: &Call, rules: &Rules, now: Time) -> Permit {
+        let mut permit = self.next_permit(call, now);
+        self.charge(call, &mut permit, rules);
+        permit
     }
 
-    /// The first half of [`on_send`](State::on_send), for a caller that has a place for the ticket.
+    /// The first half of [`on_send`](State::on_send), for a caller that has a place for the permit.
     #[inline]
-    pub fn next_ticket(&self, call: &Call, now: Time) -> Ticket {
-        Ticket {
+    pub fn next_permit(&self, call: &Call, now: Time) -> Permit {
+        Permit {
             generation: self.generation,
             seq: self.next_seq,
             route: call.route.id,
@@ -195,94 +195,94 @@ impl State {
         }
     }
 
-    /// Charges a ticket from [`next_ticket`](State::next_ticket), and counts it as in flight.
-    pub fn charge(&mut self, call: &Call, ticket: &mut Ticket, rules: &Rules) {
-        let now = ticket.admitted;
-        ticket.gap = self.least_gap(rules);
+    /// Charges a permit from [`next_permit`](State::next_permit), and counts it as in flight.
+    pub fn charge(&mut self, call: &Call, permit: &mut Permit, rules: &Rules) {
+        let now = permit.admitted;
+        permit.gap = self.least_gap(rules);
         let context = Context {
             rules,
             timing: &self.timing,
             share: self.share,
             now,
         };
-        let has_budget = self.budget.on_send(call, ticket, context);
-        self.written.on_send(call, ticket, rules);
+        let has_budget = self.budget.on_send(call, permit, context);
+        self.written.on_send(call, permit, rules);
         let traffic = self.traffic(has_budget);
         if rules.crawler {
-            self.discovery.on_crawler_send(ticket, self.in_flight);
+            self.discovery.on_crawler_send(permit, self.in_flight);
         }
         if rules.learns {
             let leave = self.discovery.on_send(traffic, self.hold.until(), context);
-            ticket.is_over_cap = leave.is_over_cap;
-            ticket.gap = ticket.gap.max(leave.gap);
+            permit.is_over_cap = leave.is_over_cap;
+            permit.gap = permit.gap.max(leave.gap);
         }
-        self.hold.on_send(ticket.seq, context);
+        self.hold.on_send(permit.seq, context);
         self.next_seq += 1;
         self.in_flight += 1;
         self.admitted_before = self.last_admitted;
         self.last_admitted = now;
     }
 
-    /// Confirms that an admitted call may leave at this moment. If not, its ticket must be given back.
-    pub fn on_departure(&mut self, ticket: &mut Ticket, rules: &Rules, now: Time) -> bool {
-        if ticket.generation != self.generation {
+    /// Confirms that an admitted call may leave at this moment. If not, its permit must be given back.
+    pub fn on_departure(&mut self, permit: &mut Permit, rules: &Rules, now: Time) -> bool {
+        if permit.generation != self.generation {
             return self.hold.until() <= now;
         }
         // A departure from before the call's admission was allowed for then. Only a later one can be too close.
         let later = self
             .last_departed
-            .filter(|last| Some(last.seq) != ticket.follows);
-        let is_too_close = later.is_some_and(|last| now < last.at + ticket.gap);
-        if is_too_close || !self.hold.allows(ticket, now) || !self.budget.allows(ticket, now) {
+            .filter(|last| Some(last.seq) != permit.follows);
+        let is_too_close = later.is_some_and(|last| now < last.at + permit.gap);
+        if is_too_close || !self.hold.allows(permit, now) || !self.budget.allows(permit, now) {
             return false;
         }
-        let fits = now <= ticket.departed || self.written.on_late_departure(ticket, rules, now);
-        ticket.departed = ticket.departed.max(now);
+        let fits = now <= permit.departed || self.written.on_late_departure(permit, rules, now);
+        permit.departed = permit.departed.max(now);
         if fits {
             self.last_departed = Some(Mark {
-                seq: ticket.seq,
+                seq: permit.seq,
                 at: now,
             });
             self.last_admitted = self.last_admitted.max(now);
-            self.budget.on_departure(ticket, now);
+            self.budget.on_departure(permit, now);
         }
         fits
     }
 
-    /// Takes a ticket out of flight. Returns false if this state never counted it.
-    fn land(&mut self, ticket: &Ticket, now: Time) -> bool {
-        let is_ours = ticket.generation == self.generation;
+    /// Takes a permit out of flight. Returns false if this state never counted it.
+    fn land(&mut self, permit: &Permit, now: Time) -> bool {
+        let is_ours = permit.generation == self.generation;
         self.in_flight = self.in_flight.saturating_sub(is_ours.into());
-        self.discovery.on_landed(ticket, now);
+        self.discovery.on_landed(permit, now);
         is_ours
     }
 
     /// The attempt will have no answer. What it was charged is given back only if it never left.
-    pub fn on_no_answer(&mut self, ticket: &Ticket, ending: Ending, rules: &Rules, now: Time) {
+    pub fn on_no_answer(&mut self, permit: &Permit, ending: Ending, rules: &Rules, now: Time) {
         let has_left = ending != Ending::Unsent;
-        if !self.land(ticket, now) {
+        if !self.land(permit, now) {
             return;
         }
         self.note(|untold| untold.unsent = untold.unsent.saturating_add((!has_left).into()));
-        let was_latest = ticket.seq + 1 == self.next_seq;
+        let was_latest = permit.seq + 1 == self.next_seq;
         if !has_left {
-            self.written.on_refund(ticket);
+            self.written.on_refund(permit);
             if was_latest {
                 let last_departed = self.last_departed.map_or(Time::PAST, |last| last.at);
                 self.last_admitted = self.admitted_before.max(last_departed);
             }
         }
-        if ticket.seq >= self.first_seq {
-            self.hold.on_no_news(ticket.seq);
-            self.budget.on_no_answer(ticket, has_left, now);
+        if permit.seq >= self.first_seq {
+            self.hold.on_no_news(permit.seq);
+            self.budget.on_no_answer(permit, has_left, now);
             let (discovery, next_seq) = (&mut self.discovery, self.next_seq);
             match ending {
-                Ending::Unsent => discovery.on_refund(ticket, was_latest),
+                Ending::Unsent => discovery.on_refund(permit, was_latest),
                 Ending::Dropped if rules.crawler => {
-                    discovery.on_crawler_dropped(ticket, next_seq, self.timing.usual(), now)
+                    discovery.on_crawler_dropped(permit, next_seq, self.timing.usual(), now)
                 }
                 Ending::Failed if rules.crawler => {
-                    discovery.on_crawler_failed(ticket, next_seq, now)
+                    discovery.on_crawler_failed(permit, next_seq, now)
                 }
                 Ending::Dropped | Ending::Failed => {}
             }
@@ -293,13 +293,13 @@ impl State {
     pub fn on_answer(
         &mut self,
         call: &Call,
-        ticket: &Ticket,
+        permit: &Permit,
         answer: &Answer,
         rules: &Rules,
         now: Time,
     ) -> Option<Refusal> {
         let is_stale = !answer.signals.quotas.is_empty()
-            && self.staleness.on_answer(answer.dated, ticket.departed, now);
+            && self.staleness.on_answer(answer.dated, permit.departed, now);
         let answer = if is_stale {
             &answer.as_cached()
         } else {
@@ -315,19 +315,19 @@ impl State {
             Some(_) => untold.refused = untold.refused.saturating_add(1),
             None => untold.accepted = untold.accepted.saturating_add(1),
         });
-        let is_ours = self.land(ticket, now);
+        let is_ours = self.land(permit, now);
         if is_ours {
-            self.written.on_answer(ticket, now);
+            self.written.on_answer(permit, now);
         }
-        if !is_ours || ticket.seq < self.first_seq {
+        if !is_ours || permit.seq < self.first_seq {
             return refused.map(|refused| self.on_stray_refusal(refused));
         }
         if !answer.signals.cached {
             if let Some(date) = answer.signals.date {
-                self.timing.on_date(date, ticket.departed, now);
+                self.timing.on_date(date, permit.departed, now);
             }
             if refused.is_none() {
-                self.timing.on_accepted(now - ticket.departed);
+                self.timing.on_accepted(now - permit.departed);
             }
         }
         let context = Context {
@@ -339,7 +339,7 @@ impl State {
         let (next_seq, in_flight) = (self.next_seq, self.in_flight);
         let shortage = self.budget.on_answer(&Observation {
             call,
-            ticket,
+            permit,
             answer,
             context,
             next_seq,
@@ -347,9 +347,9 @@ impl State {
             fleet: self.fleet.as_deref().map(Membership::peers),
         });
         if refused.is_none() {
-            self.on_accepted(ticket, answer, rules, now);
+            self.on_accepted(permit, answer, rules, now);
         }
-        refused.map(|refused| self.on_refusal(refused, ticket, &shortage))
+        refused.map(|refused| self.on_refusal(refused, permit, &shortage))
     }
 
     /// An answer to a call that reached the host without asking, by a redirect.
@@ -361,26 +361,26 @@ impl State {
         rules: &Rules,
         now: Time,
     ) -> Option<Refusal> {
-        let mut ticket = self.on_send(call, rules, now);
-        ticket.admitted = now - took;
-        self.on_answer(call, &ticket, answer, rules, now)
+        let mut permit = self.on_send(call, rules, now);
+        permit.admitted = now - took;
+        self.on_answer(call, &permit, answer, rules, now)
     }
 
-    fn on_accepted(&mut self, ticket: &Ticket, answer: &Answer, rules: &Rules, now: Time) {
-        let is_recovery = self.hold.on_accepted(ticket);
+    fn on_accepted(&mut self, permit: &Permit, answer: &Answer, rules: &Rules, now: Time) {
+        let is_recovery = self.hold.on_accepted(permit);
         self.note(|untold| {
-            untold.has_new_guesses |= is_recovery || ticket.is_over_cap || rules.crawler
+            untold.has_new_guesses |= is_recovery || permit.is_over_cap || rules.crawler
         });
         if is_recovery {
             self.discovery
-                .on_recovery(ticket, self.hold.until(), self.hold.first_seq(), now);
+                .on_recovery(permit, self.hold.until(), self.hold.first_seq(), now);
         }
         self.discovery
-            .on_accepted(ticket, self.in_flight + 1, rules, now);
+            .on_accepted(permit, self.in_flight + 1, rules, now);
         match answer.kind {
             _ if !rules.crawler => {}
-            AnswerKind::ServerError => self.discovery.on_crawler_failed(ticket, self.next_seq, now),
-            _ => self.discovery.on_crawler_answered(ticket, now),
+            AnswerKind::ServerError => self.discovery.on_crawler_failed(permit, self.next_seq, now),
+            _ => self.discovery.on_crawler_answered(permit, now),
         }
     }
 
@@ -438,9 +438,9 @@ impl State {
     }
 
     /// An answered call turns out to have cost this.
-    pub fn correct(&mut self, bill: &Bill, costs: &Costs, rules: &Rules, now: Time) {
-        if bill.generation() == self.generation {
-            self.written.correct(bill, costs, rules, now);
+    pub fn correct(&mut self, reservation: &Reservation, costs: &Costs, rules: &Rules, now: Time) {
+        if reservation.generation() == self.generation {
+            self.written.correct(reservation, costs, rules, now);
             self.note(|_| ());
         }
     }

@@ -72,7 +72,7 @@ fn never_over_a_stated_budget() {
         );
         let (mut state, mut now, mut hits) = (State::new(0), START, Vec::<Time>::new());
         // Each call's next event: its arrival at the server, and then its answer.
-        let mut travelling = Vec::<(Time, Ticket, Option<Answer>)>::new();
+        let mut travelling = Vec::<(Time, Permit, Option<Answer>)>::new();
         for _ in 0..STEPS * 3 {
             let wait = state.check(&call, &rules, now).unwrap();
             travelling.sort_by_key(|(at, ..)| std::cmp::Reverse(*at));
@@ -82,12 +82,12 @@ fn never_over_a_stated_budget() {
                     state.on_send(&call, &rules, now),
                     None,
                 ));
-            } else if let Some((at, ticket, answered)) =
+            } else if let Some((at, permit, answered)) =
                 travelling.pop_if(|(at, ..)| *at <= wait.until)
             {
                 now = at;
                 if let Some(answer) = answered {
-                    state.on_answer(&call, &ticket, &answer, &rules, now);
+                    state.on_answer(&call, &permit, &answer, &rules, now);
                     continue;
                 }
                 let oldest = hits.first().copied();
@@ -106,7 +106,7 @@ fn never_over_a_stated_budget() {
                 );
                 travelling.push((
                     now + millis(&mut rng, 900),
-                    ticket,
+                    permit,
                     Some(answer(200, &[("ratelimit", stated)], &mut rng)),
                 ));
             } else {
@@ -180,7 +180,7 @@ fn never_into_a_hold_and_always_a_next_wake_up() {
             ..Rules::default()
         };
         let (mut state, mut now, mut held_until) = (State::new(0), START, START);
-        let (mut in_flight, mut left) = (Vec::<(Call, Ticket)>::new(), Vec::new());
+        let (mut in_flight, mut left) = (Vec::<(Call, Permit)>::new(), Vec::new());
         for _ in 0..STEPS {
             let costs = rng
                 .bool()
@@ -204,18 +204,18 @@ fn never_into_a_hold_and_always_a_next_wake_up() {
             match state.check(&call, &rules, now) {
                 Ok(wait) if wait.is_over() => {
                     assert!(now >= held_until, "into a hold with seed {seed}");
-                    let mut ticket = state.on_send(&call, &rules, now);
-                    let at_once = state.clone().on_departure(&mut ticket.clone(), &rules, now);
+                    let mut permit = state.on_send(&call, &rules, now);
+                    let at_once = state.clone().on_departure(&mut permit.clone(), &rules, now);
                     assert!(
                         at_once,
                         "admitted and then kept back, which would spin, with seed {seed}"
                     );
                     now = now + millis(&mut rng, 2);
-                    if rng.u8(..8) > 0 && state.on_departure(&mut ticket, &rules, now) {
+                    if rng.u8(..8) > 0 && state.on_departure(&mut permit, &rules, now) {
                         left.push(now);
-                        in_flight.push((call, ticket));
+                        in_flight.push((call, permit));
                     } else {
-                        state.on_no_answer(&ticket, Ending::Unsent, &rules, now);
+                        state.on_no_answer(&permit, Ending::Unsent, &rules, now);
                     }
                 }
                 Ok(wait) => {
@@ -239,14 +239,14 @@ fn never_into_a_hold_and_always_a_next_wake_up() {
                 Err(_) => now = now + millis(&mut rng, 100_000),
             }
             if !in_flight.is_empty() && rng.bool() {
-                let ((call, ticket), answer) = (
+                let ((call, permit), answer) = (
                     in_flight.swap_remove(rng.usize(..in_flight.len())),
                     wild_answer(&mut rng),
                 );
                 if rng.u8(..8) == 0 {
-                    state.on_no_answer(&ticket, Ending::Failed, &rules, now);
+                    state.on_no_answer(&permit, Ending::Failed, &rules, now);
                 } else if state
-                    .on_answer(&call, &ticket, &answer, &rules, now)
+                    .on_answer(&call, &permit, &answer, &rules, now)
                     .is_some_and(|refusal| refusal.own_backoff.is_zero())
                     && answer.covers == HoldCovers::Host
                 {
@@ -302,24 +302,24 @@ fn once_all_calls_have_ended_no_quota_counts_one_as_in_flight() {
                     in_flight.push((state.on_send(&call, &rules, now), call));
                     to_send -= 1;
                 } else if !in_flight.is_empty() {
-                    let (ticket, call) = in_flight.swap_remove(rng.usize(..in_flight.len()));
+                    let (permit, call) = in_flight.swap_remove(rng.usize(..in_flight.len()));
                     match rng.u8(..10) {
                         0 => state.on_no_answer(
-                            &ticket,
+                            &permit,
                             [Ending::Unsent, Ending::Dropped][rng.usize(..2)],
                             &rules,
                             now,
                         ),
                         1 => drop(state.on_answer(
                             &call,
-                            &ticket,
+                            &permit,
                             &wild_answer(&mut rng),
                             &rules,
                             now,
                         )),
                         _ => drop(state.on_answer(
                             &call,
-                            &ticket,
+                            &permit,
                             &plausible_answer(&mut rng),
                             &rules,
                             now,

@@ -9,7 +9,7 @@ use crate::{
     base::Time,
     hold::{Blame, GIVE_UP_REFUSALS, Prospect},
     model::{
-        Answer, AnswerKind, Call, History, HoldCovers, Rules, Ticket, hold_length, with_jitter,
+        Answer, AnswerKind, Call, History, HoldCovers, Permit, Rules, hold_length, with_jitter,
     },
     quota::Shortage,
 };
@@ -64,7 +64,7 @@ impl State {
     pub(super) fn on_refusal(
         &mut self,
         refused: Refused<'_>,
-        ticket: &Ticket,
+        permit: &Permit,
         shortage: &Shortage,
     ) -> Refusal {
         let Refused {
@@ -88,28 +88,28 @@ impl State {
             is_final: shortage.is_too_large() || is_too_far,
             ..Refusal::default()
         };
-        self.discovery.on_refusal(ticket, now);
+        self.discovery.on_refusal(permit, now);
         if shortage.is_stated_too_large() && answer.signals.retry_after.is_none() {
             // The host would refuse this call whenever it came, so others need not wait.
-            self.hold.on_accepted(ticket);
+            self.hold.on_accepted(permit);
             return refusal;
         }
         if holds_part {
             // The host itself is answering, so other calls need not wait for another scout.
-            self.hold.on_accepted(ticket);
+            self.hold.on_accepted(permit);
             return self.hold_part(refused, stated, shortage, refusal);
         }
 
         let is_explained = shortage.explains_refusal() || answer.kind == AnswerKind::Unavailable;
-        let blame = self.hold.blame(ticket, call.history, is_explained);
-        self.weigh_as_evidence(ticket, blame, is_explained, rules, now);
-        if self.hold.is_scout(ticket) {
+        let blame = self.hold.blame(permit, call.history, is_explained);
+        self.weigh_as_evidence(permit, blame, is_explained, rules, now);
+        if self.hold.is_scout(permit) {
             refusal.history.as_scout = call.history.as_scout.saturating_add(1);
         }
-        self.hold.on_refusal(ticket, call.history, self.next_seq);
+        self.hold.on_refusal(permit, call.history, self.next_seq);
         let length = match blame {
             Blame::Own => {
-                self.hold.on_no_news(ticket.seq);
+                self.hold.on_no_news(permit.seq);
                 refusal.history.is_to_blame = true;
                 refusal.own_backoff =
                     refused.with_jitter(hold_length(stated, refusal.history.refusals, rules));
@@ -167,24 +167,24 @@ impl State {
     /// Only a refusal that nothing else explains is evidence of a rate or a cap that the host does not state.
     fn weigh_as_evidence(
         &mut self,
-        ticket: &Ticket,
+        permit: &Permit,
         blame: Blame,
         is_explained: bool,
         rules: &Rules,
         now: Time,
     ) {
-        let (in_flight, is_scout) = (self.in_flight + 1, self.hold.is_scout(ticket));
-        let has_other_cause = is_explained || self.hold.refuses_only(ticket.route);
+        let (in_flight, is_scout) = (self.in_flight + 1, self.hold.is_scout(permit));
+        let has_other_cause = is_explained || self.hold.refuses_only(permit.route);
         match blame {
             Blame::NewBurst if rules.crawler => self
                 .discovery
-                .on_crawler_refused(ticket, in_flight, is_scout, now),
+                .on_crawler_refused(permit, in_flight, is_scout, now),
             Blame::NewBurst if has_other_cause => self.discovery.on_explained_hold(),
             Blame::NewBurst => self
                 .discovery
-                .on_new_burst(ticket, in_flight, is_scout, now),
+                .on_new_burst(permit, in_flight, is_scout, now),
             Blame::SameBurst if !has_other_cause => {
-                self.discovery.on_same_burst(ticket.level, in_flight, now)
+                self.discovery.on_same_burst(permit.level, in_flight, now)
             }
             Blame::SameBurst | Blame::Own => {}
         }

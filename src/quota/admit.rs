@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Budget, guess::Likeness, meter::Meter, routes::Lookup};
 use crate::{
     base::{FIRST_ALLOWANCE, Id, Time},
-    model::{Backlog, Call, Context, Denial, Estimate, Route, Ticket, Wait},
+    model::{Backlog, Call, Context, Denial, Estimate, Permit, Route, Wait},
 };
 
 /// An unproved assumption about which meters a call needs.
@@ -189,7 +189,7 @@ impl Budget {
     }
 
     /// Charges the call to its quotas. Returns whether it has a budget.
-    pub fn on_send(&mut self, call: &Call, ticket: &mut Ticket, context: Context<'_>) -> bool {
+    pub fn on_send(&mut self, call: &Call, permit: &mut Permit, context: Context<'_>) -> bool {
         let (route, lookup) = (&call.route, self.routes.look_up(&call.route));
         let has_budget = match self.sole_meter(lookup, route) {
             Some(meter) => meter.binds(context.now),
@@ -197,20 +197,20 @@ impl Budget {
                 let test = self
                     .doubt(lookup, route, context.now)
                     .filter(|doubt| self.is_test(*doubt, lookup, call, context));
-                ticket.is_test = test.is_some();
-                ticket.barrier = test
+                permit.is_test = test.is_some();
+                permit.barrier = test
                     .map(|doubt| doubt.barrier)
                     .or_else(|| self.barrier(lookup, route));
                 self.has_budget(lookup, route, context.now)
             }
         };
-        if let Some(barrier) = ticket.barrier {
-            self.barriers.on_send(barrier, ticket.seq, context);
+        if let Some(barrier) = permit.barrier {
+            self.barriers.on_send(barrier, permit.seq, context);
         }
         for draw in lookup.draws {
             match self.meters.get_mut(draw.meter(route)) {
-                Some(meter) if ticket.is_test => meter.on_test(call, ticket, context),
-                Some(meter) => meter.on_send(call, ticket, context),
+                Some(meter) if permit.is_test => meter.on_test(call, permit, context),
+                Some(meter) => meter.on_send(call, permit, context),
                 None => {}
             }
         }
@@ -218,20 +218,20 @@ impl Budget {
     }
 
     /// Whether the quotas still allow a call that was admitted earlier.
-    pub fn allows(&self, ticket: &Ticket, now: Time) -> bool {
-        let is_route_free = self.barriers.held_until(ticket.route_barrier) <= now;
-        let mut charges = ticket.charges.iter().filter(|_| !ticket.is_test);
+    pub fn allows(&self, permit: &Permit, now: Time) -> bool {
+        let is_route_free = self.barriers.held_until(permit.route_barrier) <= now;
+        let mut charges = permit.charges.iter().filter(|_| !permit.is_test);
         is_route_free
             && charges.all(|charge| {
                 self.meters
                     .get(charge.meter)
-                    .is_none_or(|meter| meter.allows(charge, ticket, now))
+                    .is_none_or(|meter| meter.allows(charge, permit, now))
             })
     }
 
     /// A call that was admitted earlier leaves.
-    pub fn on_departure(&mut self, ticket: &Ticket, now: Time) {
-        if let Some(meter) = ticket.quota_gap.and_then(|(id, _)| self.meters.get_mut(id)) {
+    pub fn on_departure(&mut self, permit: &Permit, now: Time) {
+        if let Some(meter) = permit.quota_gap.and_then(|(id, _)| self.meters.get_mut(id)) {
             meter.on_spaced_departure(now);
         }
     }

@@ -73,7 +73,7 @@ impl Budget {
         let is_shortage = seen.answer.kind.is_over_limit() && remaining == 0;
         let has_ended = self.routes.own_count(route).is_some_and(|guess| {
             match (self.meters.get(draw.meter(route)), quota.limit.map(amount)) {
-                (Some(meter), _) => meter.refutes(guess, remaining, seen.ticket),
+                (Some(meter), _) => meter.refutes(guess, remaining, seen.permit),
                 (None, Some(limit)) => guess.on_first_count(limit - remaining, is_shortage),
                 (None, None) => false,
             }

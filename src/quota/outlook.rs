@@ -380,7 +380,7 @@ impl Outlook {
             // The wait was read against a `Date` that is rounded down to the second.
             true => (
                 stated.saturating_sub(Duration::from_secs(1)),
-                reset.likely - seen.ticket.departed,
+                reset.likely - seen.permit.departed,
             ),
             false => (stated, stated),
         };

@@ -13,8 +13,8 @@ use crate::{
     base::{Id, Time},
     headers::Quota,
     model::{
-        AnswerKind, Charge, Counter, Draw, Form, HoldCovers, Kind, Observation, Route, Terms,
-        Ticket,
+        AnswerKind, Charge, Counter, Draw, Form, HoldCovers, Kind, Observation, Permit, Route,
+        Terms,
     },
 };
 
@@ -61,40 +61,40 @@ impl Shortage {
 
 impl Budget {
     /// The meters that were charged for a call, as it left or as they were made.
-    fn charged(&self, ticket: &Ticket) -> Ids {
-        if ticket.seq < self.last_birth {
+    fn charged(&self, permit: &Permit) -> Ids {
+        if permit.seq < self.last_birth {
             let charged = self
                 .meters
                 .iter()
-                .filter(|meter| meter.charge(ticket).is_some());
+                .filter(|meter| meter.charge(permit).is_some());
             return charged.map(Meter::id).collect();
         }
-        ticket.charges.iter().map(|charge| charge.meter).collect()
+        permit.charges.iter().map(|charge| charge.meter).collect()
     }
 
     /// The attempt ended without an answer, or never left.
-    pub fn on_no_answer(&mut self, ticket: &Ticket, has_left: bool, now: Time) {
-        if let Some(barrier) = ticket.barrier {
-            self.barriers.on_return(barrier, ticket.seq, false);
+    pub fn on_no_answer(&mut self, permit: &Permit, has_left: bool, now: Time) {
+        if let Some(barrier) = permit.barrier {
+            self.barriers.on_return(barrier, permit.seq, false);
         }
-        for id in self.charged(ticket) {
+        for id in self.charged(permit) {
             let Some(meter) = self.meters.get_mut(id) else {
                 continue;
             };
-            match meter.charge(ticket) {
-                Some(charge) if has_left => meter.on_unstated(&charge, ticket, now),
-                Some(charge) => meter.refund(&charge, ticket, now),
+            match meter.charge(permit) {
+                Some(charge) if has_left => meter.on_unstated(&charge, permit, now),
+                Some(charge) => meter.refund(&charge, permit, now),
                 None => {}
             }
         }
     }
 
     pub fn on_answer(&mut self, seen: &Observation<'_>) -> Shortage {
-        let (ticket, answer) = (seen.ticket, seen.answer);
+        let (permit, answer) = (seen.permit, seen.answer);
         let (quotas, mut shortage) = (&answer.signals.quotas, Shortage::default());
-        if let Some(barrier) = ticket.barrier {
+        if let Some(barrier) = permit.barrier {
             self.barriers
-                .on_return(barrier, ticket.seq, !answer.kind.is_refusal());
+                .on_return(barrier, permit.seq, !answer.kind.is_refusal());
         }
         if self.meters.is_empty() && quotas.is_empty() || self.settle_if_routine(seen) {
             return shortage;
@@ -117,7 +117,7 @@ impl Budget {
             self.on_stated(quota, draw, &mut shortage, seen);
             stated.push(draw);
         }
-        if ticket.is_test && answer.kind.is_over_limit() {
+        if permit.is_test && answer.kind.is_over_limit() {
             self.on_test_refused(&expected, &mut shortage, seen);
         }
         let is_route_unlimited = self.learn_route(&stated, &expected, was_guessed, seen);
@@ -128,13 +128,13 @@ impl Budget {
     /// Settles an ordinary call whose answer states just the quotas that it was charged on, each with a routine count.
     /// Returns false, and changes nothing, for any other.
     fn settle_if_routine(&mut self, seen: &Observation<'_>) -> bool {
-        let (ticket, answer) = (seen.ticket, seen.answer);
-        let pairs = || answer.signals.quotas.iter().zip(&ticket.charges);
+        let (permit, answer) = (seen.permit, seen.answer);
+        let pairs = || answer.signals.quotas.iter().zip(&permit.charges);
         let is_ordinary = seen.call.form == Form::Plain
-            && ticket.barrier.is_none()
-            && ticket.seq >= self.last_birth;
+            && permit.barrier.is_none()
+            && permit.seq >= self.last_birth;
         let is_as_charged =
-            !ticket.charges.is_empty() && ticket.charges.len() == answer.signals.quotas.len();
+            !permit.charges.is_empty() && permit.charges.len() == answer.signals.quotas.len();
         let is_routine = |(quota, charge): (&Quota, &Charge)| {
             let meter = self.meters.get(charge.meter);
             meter.is_some_and(|meter| meter.is_routine(quota, charge, seen.context.now))
@@ -244,7 +244,7 @@ impl Budget {
             if self
                 .meters
                 .get(id)
-                .is_none_or(|meter| meter.is_stale(seen.ticket.admitted))
+                .is_none_or(|meter| meter.is_stale(seen.permit.admitted))
             {
                 expired.push(draw.quota);
                 if !was_guessed {
@@ -270,19 +270,19 @@ impl Budget {
         shortage: &mut Shortage,
         seen: &Observation<'_>,
     ) {
-        let (ticket, answer, now) = (seen.ticket, seen.answer, seen.context.now);
+        let (permit, answer, now) = (seen.permit, seen.answer, seen.context.now);
         let may_be_for_quota = answer.kind.is_over_limit() && answer.covers != HoldCovers::Call;
         let is_stated = |charge: &Charge| shortage.stated.contains(&charge.meter);
-        if ticket.seq >= self.last_birth && ticket.charges.iter().all(is_stated) {
+        if permit.seq >= self.last_birth && permit.charges.iter().all(is_stated) {
             return;
         }
-        for id in self.charged(ticket) {
+        for id in self.charged(permit) {
             let meter = self
                 .meters
                 .get_mut(id)
                 .filter(|_| !shortage.stated.contains(&id));
             let Some((charge, meter)) =
-                meter.and_then(|meter| Some((meter.charge(ticket)?, meter)))
+                meter.and_then(|meter| Some((meter.charge(permit)?, meter)))
             else {
                 continue;
             };
@@ -290,15 +290,15 @@ impl Budget {
                 shortage.too_small.push(id);
             }
             if !shortage.stated.is_empty() || is_route_unlimited {
-                meter.refund(&charge, ticket, now);
+                meter.refund(&charge, permit, now);
             } else if answer.signals.cached && !answer.kind.is_refusal() {
                 meter.on_cached(seen, &charge);
             } else if may_be_for_quota && meter.on_bare_refusal(&charge, seen) {
-                meter.refund(&charge, ticket, now);
+                meter.refund(&charge, permit, now);
                 meter.on_found_empty(now);
                 shortage.add(meter, seen);
             } else {
-                meter.on_unstated(&charge, ticket, now);
+                meter.on_unstated(&charge, permit, now);
             }
         }
     }

@@ -16,7 +16,7 @@ impl Reset {
         let furthest = seen.context.rules.furthest_reset();
         let bound = window.map_or(furthest, |window| window.min(furthest));
         let (wait, grain) = (stated.min(bound), grain(stated));
-        let (sent, now) = (seen.ticket.departed, seen.context.now);
+        let (sent, now) = (seen.permit.departed, seen.context.now);
         if !quota.reset_is_absolute {
             let read = now.min(sent + transit);
             let likely = sent + wait;

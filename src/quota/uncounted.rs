@@ -131,13 +131,13 @@ impl Uncounted {
         if terms.window.is_some() || log.used(now, self.kept_span(None)) <= terms.size {
             return false;
         }
-        if self.lone.has_changed_since(seen.ticket.departed) {
+        if self.lone.has_changed_since(seen.permit.departed) {
             return kind.is_over_limit();
         }
         if kind.is_over_limit() {
             let first_spent = log
                 .start_of_latest(terms.size)
-                .unwrap_or(seen.ticket.departed);
+                .unwrap_or(seen.permit.departed);
             let wait = seen
                 .answer
                 .signals

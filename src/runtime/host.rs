@@ -19,9 +19,9 @@ use super::{
 use crate::{
     HoldCovers, Policy,
     base::Time,
-    limits::Bill,
+    limits::Reservation,
     lock,
-    model::{Answer, Call, Costs, Denial, Ending, Ticket},
+    model::{Answer, Call, Costs, Denial, Ending, Permit},
     pacer::{Refusal, RetryBudget, State},
     policy::Scope,
     runtime::metrics::Metrics,
@@ -61,7 +61,7 @@ pub(super) struct Inner {
     pub(super) next_warning: Time,
     pub(super) totals: Totals,
     /// The answered calls whose cost can still be corrected.
-    pub(super) open_bills: u32,
+    pub(super) open_reservations: u32,
     /// Only that of a whole host is used, for all its scopes.
     retry_budget: RetryBudget,
     /// The hold that stood when a new policy first split the host into scopes. It binds each of them.
@@ -101,7 +101,7 @@ impl Inner {
             latest: now,
             next_warning: Time::PAST,
             totals: Totals::default(),
-            open_bills: 0,
+            open_reservations: 0,
             retry_budget: RetryBudget::default(),
             hold_before_scopes: Time::PAST,
             holders: Holders::default(),
@@ -254,23 +254,23 @@ impl Locked<'_> {
             && self.inner.queue.len() == 0)
     }
 
-    /// The ticket is made in `slot`, because it is large.
+    /// The permit is made in `slot`, because it is large.
     #[inline]
     pub(super) fn admit<'a>(
         &mut self,
         call: &Call,
-        slot: &'a mut Option<Ticket>,
+        slot: &'a mut Option<Permit>,
         order: u64,
         watch: Option<&Arc<Watch>>,
-    ) -> &'a Ticket {
+    ) -> &'a Permit {
         let inner = &mut *self.inner;
         inner.totals.in_flight += 1;
-        let ticket = slot.insert(inner.state.next_ticket(call, self.now));
-        inner.state.charge(call, ticket, &inner.policy.rules);
+        let permit = slot.insert(inner.state.next_permit(call, self.now));
+        inner.state.charge(call, permit, &inner.policy.rules);
         if let Some(watch) = watch {
-            inner.holders.insert(order, ticket.clone(), watch.clone());
+            inner.holders.insert(order, permit.clone(), watch.clone());
         }
-        ticket
+        permit
     }
 
     /// Frees the places of calls that are no longer polled. Returns whether there were any.
@@ -282,7 +282,7 @@ impl Locked<'_> {
             } else {
                 Ending::Unsent
             };
-            self.on_no_answer(&holder.ticket, ending);
+            self.on_no_answer(&holder.permit, ending);
         }
         !lapsed.is_empty()
     }
@@ -338,7 +338,7 @@ impl Locked<'_> {
             &mut inner.state,
             &inner.policy.rules,
             self.now,
-            inner.open_bills > 0,
+            inner.open_reservations > 0,
         );
         let admitted = plan.admitted();
         self.inner.next_plan = plan.next;
@@ -370,32 +370,32 @@ impl Locked<'_> {
             .extend(slot.map(|slot| inner.queue.waker(slot).clone()));
     }
 
-    /// Returns whether an admitted call may leave now. If not, its ticket is given back.
-    pub(super) fn on_departure(&mut self, ticket: &mut Ticket) -> bool {
+    /// Returns whether an admitted call may leave now. If not, its permit is given back.
+    pub(super) fn on_departure(&mut self, permit: &mut Permit) -> bool {
         let (inner, now) = (&mut *self.inner, self.now);
-        let may_leave = inner.state.on_departure(ticket, &inner.policy.rules, now);
+        let may_leave = inner.state.on_departure(permit, &inner.policy.rules, now);
         if !may_leave {
-            self.on_no_answer(ticket, Ending::Unsent);
+            self.on_no_answer(permit, Ending::Unsent);
             // The call comes back at once, and must not find the last plan still standing.
             self.inner.next_plan = Time::PAST;
         }
         may_leave
     }
 
-    pub(super) fn on_no_answer(&mut self, ticket: &Ticket, ending: Ending) {
+    pub(super) fn on_no_answer(&mut self, permit: &Permit, ending: Ending) {
         let inner = &mut *self.inner;
         inner.totals.in_flight -= 1;
         inner.totals.sent += u64::from(ending != Ending::Unsent);
         inner.last_used = self.now;
         inner
             .state
-            .on_no_answer(ticket, ending, &inner.policy.rules, self.now);
+            .on_no_answer(permit, ending, &inner.policy.rules, self.now);
     }
 
     pub(super) fn on_answer(
         &mut self,
         call: &Call,
-        ticket: &Ticket,
+        permit: &Permit,
         answer: &Answer,
     ) -> Option<Refusal> {
         let (inner, now) = (&mut *self.inner, self.now);
@@ -404,7 +404,7 @@ impl Locked<'_> {
         inner.last_used = self.now;
         let refusal = inner
             .state
-            .on_answer(call, ticket, answer, &inner.policy.rules, now);
+            .on_answer(call, permit, answer, &inner.policy.rules, now);
         refusal.inspect(|refusal| self.on_refusal(answer, refusal))
     }
 
@@ -412,13 +412,13 @@ impl Locked<'_> {
     pub(super) fn on_late_answer(
         &mut self,
         call: &Call,
-        ticket: &mut Ticket,
+        permit: &mut Permit,
         answer: &Answer,
     ) -> Option<Refusal> {
-        ticket.cancel();
+        permit.cancel();
         self.inner.totals.in_flight += 1;
         self.inner.totals.sent -= 1;
-        self.on_answer(call, ticket, answer)
+        self.on_answer(call, permit, answer)
     }
 
     /// An answer to a call that another host redirected here, beneath the layer.
@@ -438,12 +438,12 @@ impl Locked<'_> {
     }
 
     /// An answered call turns out to have cost this.
-    pub(super) fn correct(&mut self, bill: &Bill, costs: &Costs) {
+    pub(super) fn correct(&mut self, reservation: &Reservation, costs: &Costs) {
         let inner = &mut *self.inner;
         inner.last_used = self.now;
         inner
             .state
-            .correct(bill, costs, &inner.policy.rules, self.now);
+            .correct(reservation, costs, &inner.policy.rules, self.now);
         self.dispatch();
     }
 

@@ -14,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{base::Time, lock, model::Ticket};
+use crate::{base::Time, lock, model::Permit};
 
 /// Far longer than a busy runtime leaves a woken task waiting.
 const LAPSE: Duration = Duration::from_secs(10);
@@ -72,7 +72,7 @@ pub(super) struct Holders {
 
 #[derive(Debug)]
 pub(super) struct Holder {
-    pub ticket: Ticket,
+    pub permit: Permit,
     pub has_left: bool,
     watch: Arc<Watch>,
     /// When a round first found the call woken and not polled.
@@ -84,11 +84,11 @@ impl Holders {
         self.places.is_empty()
     }
 
-    pub fn insert(&mut self, order: u64, ticket: Ticket, watch: Arc<Watch>) {
+    pub fn insert(&mut self, order: u64, permit: Permit, watch: Arc<Watch>) {
         self.places.insert(
             order,
             Holder {
-                ticket,
+                permit,
                 has_left: false,
                 watch,
                 noted: Time::NEVER,
@@ -100,9 +100,9 @@ impl Holders {
         self.places.contains_key(&order)
     }
 
-    pub fn on_departure(&mut self, order: u64, ticket: &Ticket) {
+    pub fn on_departure(&mut self, order: u64, permit: &Permit) {
         if let Some(holder) = self.places.get_mut(&order) {
-            holder.ticket.clone_from(ticket);
+            holder.permit.clone_from(permit);
             holder.has_left = true;
         }
     }

@@ -174,11 +174,18 @@ impl Passage {
 
     /// The means to correct what the last attempt was charged, if that was an estimate.
     pub fn receipt(&mut self) -> Option<Receipt> {
-        let common = self.common.as_mut().and_then(|common| common.take_bill());
-        match [self.own.take_bill(), common] {
+        let common = self
+            .common
+            .as_mut()
+            .and_then(|common| common.take_reservation());
+        match [self.own.take_reservation(), common] {
             [None, None] => None,
-            bills => Some(Receipt::of(
-                bills.into_iter().flatten().map(|bill| *bill).collect(),
+            reservations => Some(Receipt::of(
+                reservations
+                    .into_iter()
+                    .flatten()
+                    .map(|reservation| *reservation)
+                    .collect(),
             )),
         }
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{Host, Locked};
-use crate::{Cost, limits::Bill, lock};
+use crate::{Cost, limits::Reservation, lock};
 
 /// The extension on a response whose call was charged an estimate under a [written limit](crate::Limit). With it
 /// you can say what the call really cost, however long after the response's head that becomes known.
@@ -28,49 +28,49 @@ use crate::{Cost, limits::Bill, lock};
 /// ```
 #[derive(Clone)]
 pub struct Receipt {
-    bills: Arc<Mutex<Vec<OpenBill>>>,
+    reservations: Arc<Mutex<Vec<OpenReservation>>>,
 }
 
 /// A charge that may still be corrected. While a host has one, a call that waits for its written limit is not failed
 /// before its `max_wait` is over.
-pub(super) struct OpenBill {
+pub(super) struct OpenReservation {
     host: Arc<Host>,
-    bill: Bill,
+    reservation: Reservation,
 }
 
-impl OpenBill {
-    pub fn new(host: &mut Locked<'_>, bill: Bill) -> OpenBill {
-        host.inner.open_bills += 1;
-        OpenBill {
+impl OpenReservation {
+    pub fn new(host: &mut Locked<'_>, reservation: Reservation) -> OpenReservation {
+        host.inner.open_reservations += 1;
+        OpenReservation {
             host: host.host.clone(),
-            bill,
+            reservation,
         }
     }
 }
 
-impl Drop for OpenBill {
+impl Drop for OpenReservation {
     fn drop(&mut self) {
         let mut host = self.host.lock();
-        host.inner.open_bills -= 1;
-        if host.inner.open_bills == 0 && host.inner.queue.len() > 0 {
+        host.inner.open_reservations -= 1;
+        if host.inner.open_reservations == 0 && host.inner.queue.len() > 0 {
             host.dispatch();
         }
     }
 }
 
 impl Receipt {
-    pub(super) fn of(bills: Vec<OpenBill>) -> Receipt {
+    pub(super) fn of(reservations: Vec<OpenReservation>) -> Receipt {
         Receipt {
-            bills: Arc::new(Mutex::new(bills)),
+            reservations: Arc::new(Mutex::new(reservations)),
         }
     }
 
     /// Replaces what the call was charged in each unit that `cost` names. What it cost less is free for waiting
     /// calls at once, and what it cost more counts from now. A later correction replaces an earlier one.
     pub fn correct(&self, cost: Cost) {
-        for OpenBill { host, bill } in lock(&self.bills).iter_mut() {
-            host.lock().correct(bill, &cost.0);
-            bill.correct(&cost.0);
+        for OpenReservation { host, reservation } in lock(&self.reservations).iter_mut() {
+            host.lock().correct(reservation, &cost.0);
+            reservation.correct(&cost.0);
         }
     }
 }

@@ -97,10 +97,10 @@ impl Locked<'_> {
     /// Plans the queue for the moment `at`, on a desk that leaves the host's state as it is.
     pub fn plan(&self, desk: &mut impl Desk, at: Time) -> Plan {
         let inner = &*self.inner;
-        let has_open_bills = inner.open_bills > 0;
+        let has_open_reservations = inner.open_reservations > 0;
         inner
             .queue
-            .plan(desk, &inner.policy.rules, at, has_open_bills)
+            .plan(desk, &inner.policy.rules, at, has_open_reservations)
     }
 
     /// Fails the calls that such a plan fails, and takes them out of it. The plan must have just been made.

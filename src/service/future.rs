@@ -93,7 +93,7 @@ where
                         return Poll::Pending;
                     }
                     if !attempts.depart(request) {
-                        // A ready service may hold a permit that other hosts need. Its clone does not.
+                        // A ready service may hold capacity that other hosts need. Its clone does not.
                         *this.service = this.service.clone();
                     } else if let StageOwned::Waiting { request } = this.stage.as_mut().take() {
                         let spare = attempts.spare(this.layer, &request);

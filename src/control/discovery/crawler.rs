@@ -8,7 +8,7 @@ use crate::{
         Discovery,
         crawl::{Crawl, OVERDUE},
     },
-    model::{Call, Denial, Reason, Rules, Ticket, WHOLE_HOST, Wait},
+    model::{Call, Denial, Permit, Reason, Rules, WHOLE_HOST, Wait},
 };
 
 impl Discovery {
@@ -49,60 +49,60 @@ impl Discovery {
         Ok(())
     }
 
-    pub fn on_crawler_send(&mut self, ticket: &Ticket, in_flight: u32) {
+    pub fn on_crawler_send(&mut self, permit: &Permit, in_flight: u32) {
         self.crawl
-            .on_send(ticket, in_flight, ticket.admitted - self.last_active);
+            .on_send(permit, in_flight, permit.admitted - self.last_active);
     }
 
-    pub fn on_landed(&mut self, ticket: &Ticket, now: Time) {
-        self.crawl.on_landed(ticket, now);
+    pub fn on_landed(&mut self, permit: &Permit, now: Time) {
+        self.crawl.on_landed(permit, now);
     }
 
-    pub fn on_crawler_answered(&mut self, ticket: &Ticket, now: Time) {
+    pub fn on_crawler_answered(&mut self, permit: &Permit, now: Time) {
         self.crawl
-            .on_sound_answer(ticket.member, now - ticket.departed);
+            .on_sound_answer(permit.member, now - permit.departed);
     }
 
     /// `next_seq` is the host's next sequence number.
-    pub fn on_crawler_failed(&mut self, ticket: &Ticket, next_seq: u64, now: Time) {
-        if self.crawl.on_failure(ticket, next_seq, now) {
-            self.slow_down_crawler(ticket);
+    pub fn on_crawler_failed(&mut self, permit: &Permit, next_seq: u64, now: Time) {
+        if self.crawl.on_failure(permit, next_seq, now) {
+            self.slow_down_crawler(permit);
         }
     }
 
     /// A timeout above the layer shows only as a dropped attempt. `usual` is how long accepted answers take.
     pub fn on_crawler_dropped(
         &mut self,
-        ticket: &Ticket,
+        permit: &Permit,
         next_seq: u64,
         usual: Duration,
         now: Time,
     ) {
-        if Crawl::has_timed_out(now - ticket.departed, usual) {
-            self.on_crawler_failed(ticket, next_seq, now);
+        if Crawl::has_timed_out(now - permit.departed, usual) {
+            self.on_crawler_failed(permit, next_seq, now);
         }
         // The site goes on working on the call.
         self.next_slot = self
             .next_slot
-            .max(ticket.departed + self.gap_by_answer_time());
+            .max(permit.departed + self.gap_by_answer_time());
     }
 
     /// A crawler was refused, for whatever reason. `in_flight` includes the call.
     pub fn on_crawler_refused(
         &mut self,
-        ticket: &Ticket,
+        permit: &Permit,
         in_flight: u32,
         is_scout: bool,
         now: Time,
     ) {
-        self.slow_down_crawler(ticket);
+        self.slow_down_crawler(permit);
         if !is_scout {
-            self.halve(ticket.level, in_flight, now);
+            self.halve(permit.level, in_flight, now);
         }
     }
 
-    fn slow_down_crawler(&mut self, ticket: &Ticket) {
+    fn slow_down_crawler(&mut self, permit: &Permit) {
         self.crawl.slow_down();
-        self.next_slot = self.next_slot.max(ticket.departed + self.crawl.gap());
+        self.next_slot = self.next_slot.max(permit.departed + self.crawl.gap());
     }
 }

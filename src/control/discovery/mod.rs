@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     base::{Time, Trial},
-    model::{Context, Reason, Rules, Ticket, WHOLE_HOST, Wait, snapshot},
+    model::{Context, Permit, Reason, Rules, WHOLE_HOST, Wait, snapshot},
 };
 
 /// Timers fire late. This much lateness is made up for, so that it does not add up from call to call.
@@ -185,30 +185,30 @@ impl Discovery {
     }
 
     /// An admitted call never left. `was_latest` if no other has been admitted since.
-    pub fn on_refund(&mut self, ticket: &Ticket, was_latest: bool) {
+    pub fn on_refund(&mut self, permit: &Permit, was_latest: bool) {
         self.cycles.on_not_accepted();
         if was_latest {
-            self.next_slot = self.next_slot.min(ticket.admitted);
+            self.next_slot = self.next_slot.min(permit.admitted);
         }
     }
 
     /// Any answer but a refusal. `in_flight` includes the call.
-    pub fn on_accepted(&mut self, ticket: &Ticket, in_flight: u32, rules: &Rules, now: Time) {
+    pub fn on_accepted(&mut self, permit: &Permit, in_flight: u32, rules: &Rules, now: Time) {
         self.last_active = now;
         self.silent_since = now;
-        self.slow_start.on_accepted(now - ticket.departed);
+        self.slow_start.on_accepted(now - permit.departed);
         if !rules.crawler {
-            self.cap.on_accepted(ticket.level, in_flight);
-            if ticket.is_over_cap {
-                self.cap.on_refuted(ticket.level);
-                self.slow_start.widen_to(ticket.level);
+            self.cap.on_accepted(permit.level, in_flight);
+            if permit.is_over_cap {
+                self.cap.on_refuted(permit.level);
+                self.slow_start.widen_to(permit.level);
             }
         }
     }
 
     /// Any refusal, whatever it shows.
-    pub fn on_refusal(&mut self, ticket: &Ticket, now: Time) {
-        self.refusal_took = now - ticket.departed;
+    pub fn on_refusal(&mut self, permit: &Permit, now: Time) {
+        self.refusal_took = now - permit.departed;
         self.last_active = now;
         self.silent_since = now;
         self.cycles.on_not_accepted();
@@ -220,12 +220,12 @@ impl Discovery {
     }
 
     /// The first of a burst of refusals that nothing explains. `in_flight` includes the call.
-    pub fn on_new_burst(&mut self, ticket: &Ticket, in_flight: u32, is_scout: bool, now: Time) {
-        let was_crowded = self.cap.was_crowded(ticket.level) || ticket.is_over_cap;
-        self.cycles.on_burst(ticket.mark(), was_crowded);
-        self.cap.on_refused(ticket.level);
-        if !is_scout && was_crowded || ticket.is_over_cap {
-            self.halve(ticket.level, in_flight, now);
+    pub fn on_new_burst(&mut self, permit: &Permit, in_flight: u32, is_scout: bool, now: Time) {
+        let was_crowded = self.cap.was_crowded(permit.level) || permit.is_over_cap;
+        self.cycles.on_burst(permit.mark(), was_crowded);
+        self.cap.on_refused(permit.level);
+        if !is_scout && was_crowded || permit.is_over_cap {
+            self.halve(permit.level, in_flight, now);
         }
     }
 
@@ -251,7 +251,7 @@ impl Discovery {
 
     /// The scout after a hold was accepted. Attempts are numbered in the order of their admission, and `held_from`
     /// is the number of the first that the hold kept back.
-    pub fn on_recovery(&mut self, scout: &Ticket, held_until: Time, held_from: u64, now: Time) {
+    pub fn on_recovery(&mut self, scout: &Permit, held_until: Time, held_from: u64, now: Time) {
         match self.cap.get() {
             Some(_) if self.cycles.is_isolated(held_from) => {
                 self.cap.on_isolated();

@@ -5,6 +5,7 @@
 
 mod comeback;
 mod cost;
+mod cross_traffic;
 mod evidence;
 mod falls;
 mod lag;
@@ -13,7 +14,6 @@ mod lone_limit;
 mod own_count;
 mod refill;
 mod shared_count;
-mod stranger;
 #[cfg(test)]
 mod testing;
 mod token_bucket;
@@ -24,6 +24,7 @@ mod window;
 pub(super) use self::{
     comeback::{Comeback, Forecast},
     cost::{Price, RouteCosts},
+    cross_traffic::CrossTraffic,
     evidence::Evidence,
     lag::Lag,
     likeness::Likeness,
@@ -31,7 +32,6 @@ pub(super) use self::{
     own_count::OwnCount,
     refill::Refill,
     shared_count::{SharedCount, Split},
-    stranger::Stranger,
     token_bucket::TokenBucket,
     trickle::Trickle,
     unstated_reset::UnstatedReset,

@@ -7,7 +7,7 @@ use std::{ops::RangeInclusive, time::Duration};
 use super::credit::Credit;
 use crate::{
     base::{Mark, Reset, Scouts, Time},
-    model::{Basis, Charge, Context, Observation, Ticket, snapshot},
+    model::{Basis, Charge, Context, Observation, Permit, snapshot},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -40,7 +40,7 @@ pub(super) struct Count {
     /// What we have spent that the count may not show yet, if it is believed to lag.
     pub unseen: Option<i64>,
     /// Someone else is believed to spend the quota, so the count says nothing of calls sent after this one.
-    pub has_stranger: bool,
+    pub has_cross_traffic: bool,
     pub is_latest_call: bool,
     /// Whether a count below the credit lowers it.
     pub may_lower: bool,
@@ -77,8 +77,8 @@ impl Ledger {
         self.newest.is_some()
     }
 
-    pub fn is_newest(&self, ticket: &Ticket) -> bool {
-        self.newest.is_none_or(|newest| ticket.seq >= newest.seq)
+    pub fn is_newest(&self, permit: &Permit) -> bool {
+        self.newest.is_none_or(|newest| permit.seq >= newest.seq)
     }
 
     pub fn stated_at(&self) -> Time {
@@ -142,7 +142,7 @@ impl Ledger {
     ) {
         self.credit.finish(charge.cost, remaining);
         let was_scout = matches!(charge.basis, Basis::Reset | Basis::Test);
-        if was_scout && seen.ticket.seq >= self.raised_from {
+        if was_scout && seen.permit.seq >= self.raised_from {
             self.scouts.end();
             // Any reset known now came from calls before this scout, which may have taken what it promised.
             self.reset = self.reset.filter(|_| !states_reset);
@@ -155,9 +155,9 @@ impl Ledger {
 
     /// Moves the credit and the reset to what the count shows.
     pub fn on_count(&mut self, count: Count, charge: &Charge, seen: &Observation<'_>) {
-        let (ticket, now) = (seen.ticket, seen.context.now);
+        let (permit, now) = (seen.permit, seen.context.now);
         let (before, is_first, is_newest) =
-            (self.credit(), !self.has_count(), self.is_newest(ticket));
+            (self.credit(), !self.has_count(), self.is_newest(permit));
         self.note_quiet_reset(count.reset);
         let (floor, is_own_floor) = self.floor(count, charge);
         // A call that was charged only now does not know which others were in flight beside it.
@@ -165,10 +165,10 @@ impl Ledger {
         if is_first {
             self.credit
                 .set_available(count.remaining - self.in_flight() - count.unseen.unwrap_or(0));
-        } else if floor > before && ticket.seq >= self.lowered_by && knows_company {
+        } else if floor > before && permit.seq >= self.lowered_by && knows_company {
             self.credit.set_available(floor);
         } else if is_newest && count.may_lower {
-            self.lower(count, charge, ticket.seq);
+            self.lower(count, charge, permit.seq);
         }
 
         if self.credit() > before || is_first {
@@ -184,27 +184,27 @@ impl Ledger {
         } else if self.credit() < before {
             self.set_reset(count.reset, now);
         } else if let Some(reset) = count.reset {
-            if ticket.seq >= self.raised_from || is_own_floor && floor == before {
-                self.narrow_reset(reset, ticket.admitted, is_newest);
+            if permit.seq >= self.raised_from || is_own_floor && floor == before {
+                self.narrow_reset(reset, permit.admitted, is_newest);
             } else if is_newest && self.reset.is_none() {
                 self.reset = Some(reset);
             }
         }
-        self.note_if_newest(count.remaining, ticket);
+        self.note_if_newest(count.remaining, permit);
     }
 
     /// A count that leaves the credit and the reset as they are.
     pub fn on_routine(&mut self, charge: &Charge, remaining: i64, seen: &Observation<'_>) {
         self.credit.finish(charge.cost, Some(remaining));
         self.stated_at = seen.context.now;
-        self.note_if_newest(remaining, seen.ticket);
+        self.note_if_newest(remaining, seen.permit);
     }
 
-    fn note_if_newest(&mut self, remaining: i64, ticket: &Ticket) {
-        if self.is_newest(ticket) {
+    fn note_if_newest(&mut self, remaining: i64, permit: &Permit) {
+        if self.is_newest(permit) {
             self.remaining = remaining;
-            self.newest = Some(ticket.mark());
-            self.last_unanswered = self.last_unanswered.filter(|seq| *seq > ticket.seq);
+            self.newest = Some(permit.mark());
+            self.last_unanswered = self.last_unanswered.filter(|seq| *seq > permit.seq);
         }
     }
 
@@ -228,7 +228,7 @@ impl Ledger {
 
     /// A count below our credit is how a dear call, or another user of the key, shows.
     fn lower(&mut self, count: Count, charge: &Charge, seq: u64) {
-        let later = if count.has_stranger {
+        let later = if count.has_cross_traffic {
             self.sent_after(charge)
         } else {
             0

@@ -294,7 +294,7 @@ impl Meter {
         let unseen = unseen(total, stated.total) + self.unheard() + uncharged(stated, next);
         let has_fallen = self.ledger.hear(stated, unseen, self.last_charged, next);
         if has_fallen {
-            self.stranger.on_sign(self.span().window, next.at);
+            self.cross_traffic.on_sign(self.span().window, next.at);
         }
         let stated_at = self.fleet().told_stated_at.max(stated.stated_at);
         self.fleet().told_stated_at = stated_at;

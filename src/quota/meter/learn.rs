@@ -9,7 +9,7 @@ use crate::{
     base::{Id, Reset, Time, amount},
     headers::{Quota, Unit},
     model::{
-        AnswerKind, Basis, Call, Charge, Form, Kind, Observation, Payer, Terms, Ticket, cost_in,
+        AnswerKind, Basis, Call, Charge, Form, Kind, Observation, Payer, Permit, Terms, cost_in,
     },
     quota::{
         guess::{Evidence, OwnCount, Price, Split},
@@ -53,7 +53,7 @@ impl Meter {
         meter.ledger.set_stated_at(seen.context.now);
         meter.born_seq = seen.next_seq;
         meter.born_cost = cost;
-        meter.spend(cost, Basis::Credit, seen.ticket.admitted);
+        meter.spend(cost, Basis::Credit, seen.permit.admitted);
         let others = cost
             .saturating_mul(seen.in_flight.into())
             .min(amount(u64::MAX));
@@ -62,7 +62,7 @@ impl Meter {
             let of_other_workers = cost.saturating_mul(fleet.others_in_flight.into());
             Box::new(FleetTotals::charged(of_other_workers.min(others)))
         });
-        meter.last_charged = Some(seen.ticket.mark());
+        meter.last_charged = Some(seen.permit.mark());
         if !meter.terms.counts_requests() && meter.stated_cost(seen.call).is_some() {
             meter.costs.on_stated_cost(
                 seen.call.cost_key(),
@@ -103,9 +103,9 @@ impl Meter {
             others: self
                 .fleet
                 .as_ref()
-                .and_then(|_| self.charge(seen.ticket))
+                .and_then(|_| self.charge(seen.permit))
                 .map_or(0, |charge| charge.others),
-            departed: seen.ticket.departed,
+            departed: seen.permit.departed,
             now: seen.context.now,
         }
     }
@@ -124,7 +124,7 @@ impl Meter {
         let may_repeat = self.lag.trial(count.window, count.now).is_some()
             || seen.call.form != Form::Plain
             || self.terms.limit.is_none();
-        let before = self.charge(seen.ticket).and_then(|charge| charge.witness);
+        let before = self.charge(seen.permit).and_then(|charge| charge.witness);
         let count = Evidence {
             cost: if may_repeat { 0 } else { count.cost },
             ..count
@@ -134,8 +134,8 @@ impl Meter {
     }
 
     /// Returns whether a count ends the guess that this meter keeps a count of its own.
-    pub fn refutes(&self, guess: &mut OwnCount, remaining: i64, ticket: &Ticket) -> bool {
-        let was_charged = self.charge(ticket).is_some() && !self.costs.has_dear_route();
+    pub fn refutes(&self, guess: &mut OwnCount, remaining: i64, permit: &Permit) -> bool {
+        let was_charged = self.charge(permit).is_some() && !self.costs.has_dear_route();
         was_charged && guess.on_later_count(remaining, self.ledger.credit(), self.terms.size)
     }
 
@@ -147,22 +147,22 @@ impl Meter {
         uncounted_kind: Kind,
         seen: &Observation<'_>,
     ) -> bool {
-        let (ticket, now) = (seen.ticket, seen.context.now);
+        let (permit, now) = (seen.permit, seen.context.now);
         let remaining = quota.remaining.map(amount);
         if let Some(needed) = cost_in(&seen.answer.needs, self.terms.unit.id()) {
             self.costs
                 .on_stated_cost(seen.call.cost_key(), needed, self.span().window, now);
         }
         let charged = self
-            .charge(ticket)
+            .charge(permit)
             .filter(|charge| charge.basis != Basis::Unforeseen);
         let charge = charged.unwrap_or_else(|| {
             let cost = self.price(seen.call, now).need();
-            self.spend(cost, Basis::Unforeseen, ticket.admitted)
+            self.spend(cost, Basis::Unforeseen, permit.admitted)
         });
         // One answer without the count does not undo the others.
         let is_count_missing =
-            remaining.is_none() && self.ledger.has_count() && !self.is_stale(ticket.admitted);
+            remaining.is_none() && self.ledger.has_count() && !self.is_stale(permit.admitted);
         self.terms.kind = match remaining {
             _ if self.terms.unit.id() == Unit::CONCURRENT && self.terms.limit.is_some() => {
                 Kind::Concurrent
@@ -187,7 +187,7 @@ impl Meter {
         let is_short = match remaining.filter(|_| self.terms.kind == Kind::Counted) {
             Some(remaining) => self.on_count(quota, remaining, &charge, seen),
             None => {
-                self.on_no_count(&charge, ticket, now);
+                self.on_no_count(&charge, permit, now);
                 is_over_lone_limit
             }
         };
@@ -210,9 +210,9 @@ impl Meter {
 
     /// The answer narrows down when the call was counted, and a refused or free call was not counted at all.
     pub(super) fn move_in_log(&mut self, charge: &Charge, seen: &Observation<'_>) {
-        let (ticket, now) = (seen.ticket, seen.context.now);
+        let (permit, now) = (seen.permit, seen.context.now);
         if seen.answer.kind.is_refusal() {
-            return self.log.on_refund(charge.cost, ticket.admitted);
+            return self.log.on_refund(charge.cost, permit.admitted);
         }
         let cost = if charge.cost > 1 {
             charge.cost.min(self.price(seen.call, now).need())
@@ -220,7 +220,7 @@ impl Meter {
             charge.cost
         };
         self.log
-            .on_answer(charge.cost, cost, ticket.admitted, now, self.span());
+            .on_answer(charge.cost, cost, permit.admitted, now, self.span());
     }
 
     /// Returns whether the quota is too low for the call.
@@ -231,7 +231,7 @@ impl Meter {
         charge: &Charge,
         seen: &Observation<'_>,
     ) -> bool {
-        let (ticket, now) = (seen.ticket, seen.context.now);
+        let (permit, now) = (seen.permit, seen.context.now);
         self.studied.add(now);
         self.terms.size = self
             .terms
@@ -246,10 +246,10 @@ impl Meter {
             self.costs.on_too_dear(seen.call.cost_key(), &evidence);
             evidence.cost = remaining + 1;
         }
-        let (credit_before, is_newest) = (self.ledger.credit(), self.ledger.is_newest(ticket));
+        let (credit_before, is_newest) = (self.ledger.credit(), self.ledger.is_newest(permit));
         self.outlook.on_count(
             &evidence,
-            ticket.seq,
+            permit.seq,
             self.ledger.sent_after(charge),
             &self.terms,
         );
@@ -260,20 +260,20 @@ impl Meter {
             && !evidence.is_refusal
             && (1..self.ledger.credit()).contains(&remaining);
         if is_newest && self.ledger.has_count() && !is_early {
-            self.watch_for_stranger(&evidence, charge);
+            self.watch_for_cross_traffic(&evidence, charge);
         }
 
         let unseen = self
             .lag
             .span(evidence.window, now)
-            .map(|lag| self.log.counted_since(ticket.admitted - lag));
+            .map(|lag| self.log.counted_since(permit.admitted - lag));
         let count = Count {
             remaining,
             reset,
             unseen,
             may_lower: !is_early,
-            has_stranger: self.stranger.trial(evidence.window, now).is_some(),
-            is_latest_call: self.last_charged.is_some_and(|last| last.seq == ticket.seq),
+            has_cross_traffic: self.cross_traffic.trial(evidence.window, now).is_some(),
+            is_latest_call: self.last_charged.is_some_and(|last| last.seq == permit.seq),
         };
         self.ledger.on_count(count, charge, seen);
         if is_newest && (reset.is_none() || evidence.is_refusal) {
@@ -288,7 +288,7 @@ impl Meter {
         }
         if evidence.is_shortage()
             && charge.basis == Basis::Credit
-            && ticket.seq >= self.born_seq
+            && permit.seq >= self.born_seq
             && !self.costs.has_dear_route()
         {
             self.lag.on_refused(&evidence);
@@ -338,7 +338,7 @@ impl Meter {
 
     /// Whether a refusal for want of this quota can have come of a wrong guess, and not of a broken promise.
     pub fn was_guessing(&self, seen: &Observation<'_>) -> bool {
-        let Some(charge) = self.charge(seen.ticket) else {
+        let Some(charge) = self.charge(seen.permit) else {
             // Its route was guessed not to draw on a quota that we knew to be low.
             return self.last_charged.is_some();
         };
@@ -349,9 +349,9 @@ impl Meter {
         match charge.basis {
             Basis::Test | Basis::Free | Basis::Unforeseen => true,
             Basis::Credit | Basis::Reset => {
-                if seen.ticket.seq < self.born_seq {
+                if seen.permit.seq < self.born_seq {
                     // It went in a crowd before the quota was known, on the guess that its route had none or another.
-                    seen.ticket.level > 1
+                    seen.permit.level > 1
                 } else {
                     // A call that tests whether its route needs this quota may go uncharged, and so take the last unit from
                     // the call that was promised it.
@@ -394,11 +394,11 @@ impl Meter {
         }
     }
 
-    fn watch_for_stranger(&mut self, count: &Evidence, charge: &Charge) {
+    fn watch_for_cross_traffic(&mut self, count: &Evidence, charge: &Charge) {
         if count.remaining < self.ledger.credit() {
-            self.stranger.on_sign(count.window, count.now);
+            self.cross_traffic.on_sign(count.window, count.now);
         } else if charge.basis == Basis::Test {
-            self.stranger.on_no_sign(count.window, count.now);
+            self.cross_traffic.on_no_sign(count.window, count.now);
         }
     }
 
@@ -449,7 +449,7 @@ impl Meter {
                 .on_ended_when_empty(seen.call.cost_key(), Some(true), seen.context.now);
         }
         self.costs.on_cached(seen.call.cost_key());
-        self.refund(charge, seen.ticket, seen.context.now);
+        self.refund(charge, seen.permit, seen.context.now);
     }
 
     /// Whether the quota is empty with no reset known, and has not been so for longer than `max_hold`.

@@ -14,7 +14,7 @@ use std::time::Duration;
 pub(crate) use self::fleet::unseen;
 use self::{fleet::FleetTotals, routine::Studied};
 use super::{
-    guess::{Lag, Price, RouteCosts, SharedCount, Stranger},
+    guess::{CrossTraffic, Lag, Price, RouteCosts, SharedCount},
     ledger::Ledger,
     outlook::{Books, DEFAULT_WINDOW, Outlook},
     spread,
@@ -23,7 +23,7 @@ use super::{
 use crate::{
     base::{Id, Log, Mark, Span, Time},
     headers::Bucket,
-    model::{Basis, Call, Charge, Context, Kind, QuotaView, Terms, Ticket, snapshot},
+    model::{Basis, Call, Charge, Context, Kind, Permit, QuotaView, Terms, snapshot},
 };
 
 #[derive(Clone, Debug)]
@@ -51,7 +51,7 @@ pub(super) struct Meter {
     outlook: Outlook,
     uncounted: Uncounted,
     costs: RouteCosts,
-    stranger: Stranger,
+    cross_traffic: CrossTraffic,
     lag: Lag,
     studied: Studied,
     fleet: Option<Box<FleetTotals>>,
@@ -77,7 +77,7 @@ impl Meter {
             outlook: Outlook::default(),
             uncounted: Uncounted::default(),
             costs: RouteCosts::default(),
-            stranger: Stranger::default(),
+            cross_traffic: CrossTraffic::default(),
             lag: Lag::default(),
             studied: Studied::default(),
             fleet: None,
@@ -192,9 +192,9 @@ impl Meter {
             })
     }
 
-    /// What a ticket was charged here. Calls in flight when the quota was first stated were each charged then.
-    pub fn charge(&self, ticket: &Ticket) -> Option<Charge> {
-        if ticket.seq < self.born_seq {
+    /// What a permit was charged here. Calls in flight when the quota was first stated were each charged then.
+    pub fn charge(&self, permit: &Permit) -> Option<Charge> {
+        if permit.seq < self.born_seq {
             let cost = self.born_cost;
             return Some(Charge {
                 meter: self.id(),
@@ -207,7 +207,7 @@ impl Meter {
                 others: 0,
             });
         }
-        ticket
+        permit
             .charges
             .iter()
             .find(|charge| charge.meter == self.id())
@@ -216,7 +216,7 @@ impl Meter {
 
     /// A call goes that may not draw on this quota at all. It takes credit if there is some, and never the unit that
     /// the reset promises, which the calls that are known to need it wait for.
-    pub fn on_test(&mut self, call: &Call, ticket: &mut Ticket, context: Context<'_>) {
+    pub fn on_test(&mut self, call: &Call, permit: &mut Permit, context: Context<'_>) {
         let cost = self.price(call, context.now).need();
         let charge = match self.terms.kind {
             Kind::Counted if cost <= self.ledger.credit() => {
@@ -224,10 +224,10 @@ impl Meter {
             }
             _ => self.spend(0, Basis::Unforeseen, context.now),
         };
-        ticket.charges.push(charge);
+        permit.charges.push(charge);
     }
 
-    pub fn on_send(&mut self, call: &Call, ticket: &mut Ticket, context: Context<'_>) {
+    pub fn on_send(&mut self, call: &Call, permit: &mut Permit, context: Context<'_>) {
         let (now, price) = (context.now, self.price(call, context.now));
         let demand = self.demand(call, price, context);
         let (mut cost, mut basis) = (price.charge(), Basis::Credit);
@@ -246,22 +246,22 @@ impl Meter {
                     Basis::Credit => {
                         cost = cost.min(self.ledger.credit());
                         let gap = self.gap(price, demand, context);
-                        ticket.space_under(self.id(), gap.min(context.rules.max_hold) / 2);
+                        permit.space_under(self.id(), gap.min(context.rules.max_hold) / 2);
                     }
                     _ => cost = demand.cost,
                 }
                 if basis != Basis::Free && spare - demand.cost <= spread::tail(self.terms.size) {
-                    self.outlook.on_send(ticket.seq, books);
+                    self.outlook.on_send(permit.seq, books);
                 }
             }
             Kind::Spread | Kind::Logged => {
-                ticket.space_under(self.terms.id, self.uncounted.on_send(demand, books))
+                permit.space_under(self.terms.id, self.uncounted.on_send(demand, books))
             }
             Kind::Concurrent => {}
         }
         match basis {
             Basis::Free => self.costs.on_sent_when_empty(call.cost_key()),
-            Basis::Reset | Basis::Test => self.ledger.on_scout(ticket.seq, context),
+            Basis::Reset | Basis::Test => self.ledger.on_scout(permit.seq, context),
             Basis::Credit | Basis::Unforeseen => {}
         }
         if !self.terms.counts_requests() && self.stated_cost(call).is_some() {
@@ -269,8 +269,8 @@ impl Meter {
                 .on_stated_cost(call.cost_key(), cost, self.span().window, now);
         }
         self.charged_before = self.last_charged_at();
-        self.last_charged = Some(ticket.mark());
-        ticket.charges.push(self.spend(cost, basis, now));
+        self.last_charged = Some(permit.mark());
+        permit.charges.push(self.spend(cost, basis, now));
     }
 
     fn spend(&mut self, cost: i64, basis: Basis, at: Time) -> Charge {
@@ -292,15 +292,15 @@ impl Meter {
     }
 
     /// Whether a call that was admitted earlier may still leave.
-    pub fn allows(&self, charge: &Charge, ticket: &Ticket, now: Time) -> bool {
+    pub fn allows(&self, charge: &Charge, permit: &Permit, now: Time) -> bool {
         let has_emptied =
-            self.ledger.stated_at() > ticket.admitted && self.ledger.remaining() < charge.cost;
+            self.ledger.stated_at() > permit.admitted && self.ledger.remaining() < charge.cost;
         let has_lost_credit =
             self.terms.kind == Kind::Counted && charge.basis == Basis::Credit && has_emptied;
         // A departure from before the call's admission was allowed for then. Only a later one can be too close.
-        let is_too_close = ticket.quota_gap.is_some_and(|(meter, gap)| {
+        let is_too_close = permit.quota_gap.is_some_and(|(meter, gap)| {
             meter == self.id()
-                && self.last_departed > ticket.admitted
+                && self.last_departed > permit.admitted
                 && now < self.last_departed + gap
         });
         self.held_until <= now && !has_lost_credit && !is_too_close
@@ -311,30 +311,30 @@ impl Meter {
     }
 
     /// A call that was charged here surely did not count: it never left, or another quota or a cache took it.
-    pub fn refund(&mut self, charge: &Charge, ticket: &Ticket, now: Time) {
-        self.ledger.refund(charge, ticket.seq);
-        self.log.on_refund(charge.cost, ticket.admitted);
+    pub fn refund(&mut self, charge: &Charge, permit: &Permit, now: Time) {
+        self.ledger.refund(charge, permit.seq);
+        self.log.on_refund(charge.cost, permit.admitted);
         if let Some(last) = self
             .last_charged
             .as_mut()
-            .filter(|last| last.seq == ticket.seq)
+            .filter(|last| last.seq == permit.seq)
         {
             last.at = self.charged_before;
         }
-        self.on_no_count(charge, ticket, now);
+        self.on_no_count(charge, permit, now);
     }
 
     /// A call that was charged here, and may have counted, ended without stating this quota.
-    pub fn on_unstated(&mut self, charge: &Charge, ticket: &Ticket, now: Time) {
-        self.ledger.on_unstated(charge, ticket.seq);
+    pub fn on_unstated(&mut self, charge: &Charge, permit: &Permit, now: Time) {
+        self.ledger.on_unstated(charge, permit.seq);
         self.fleet.iter_mut().for_each(|fleet| fleet.on_ended(None));
-        self.on_no_count(charge, ticket, now);
+        self.on_no_count(charge, permit, now);
     }
 
-    fn on_no_count(&mut self, charge: &Charge, ticket: &Ticket, now: Time) {
-        self.outlook.drop_forecast(ticket.seq);
+    fn on_no_count(&mut self, charge: &Charge, permit: &Permit, now: Time) {
+        self.outlook.drop_forecast(permit.seq);
         if charge.basis == Basis::Free {
-            self.costs.on_ended_when_empty(ticket.cost_key, None, now);
+            self.costs.on_ended_when_empty(permit.cost_key, None, now);
         }
     }
 

@@ -59,14 +59,14 @@ impl Meter {
             && quota
                 .remaining
                 .is_some_and(|remaining| expected.contains(&amount(remaining)))
-            && self.stranger.trial(self.span().window, now).is_none()
+            && self.cross_traffic.trial(self.span().window, now).is_none()
     }
 
     pub fn on_routine(&mut self, quota: &Quota, charge: &Charge, seen: &Observation<'_>) {
         let remaining = quota.remaining.map_or(0, amount);
         self.ledger.on_routine(charge, remaining, seen);
         self.move_in_log(charge, seen);
-        self.outlook.drop_forecast(seen.ticket.seq);
+        self.outlook.drop_forecast(seen.permit.seq);
         // Otherwise the next count would seem to have fallen by the cost of all calls since the last that was studied.
         self.costs.on_unseen_counts();
     }

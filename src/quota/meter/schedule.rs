@@ -11,7 +11,7 @@ use crate::{
     },
     quota::{
         demand::Demand,
-        guess::{Price, Stranger},
+        guess::{CrossTraffic, Price},
         spread,
     },
 };
@@ -75,8 +75,8 @@ impl Meter {
     pub(super) fn demand(&self, call: &Call, price: Price, context: Context<'_>) -> Demand {
         let (cost, size, window) = (price.need(), self.terms.size, self.span().window);
         let mut reserve = self.policy_reserve(call, cost, context);
-        if self.stranger.trial(window, context.now).is_some() {
-            let margin = cost + Stranger::margin(size, window, context.timing.usual());
+        if self.cross_traffic.trial(window, context.now).is_some() {
+            let margin = cost + CrossTraffic::margin(size, window, context.timing.usual());
             reserve = reserve.max(margin.min(size - cost));
         }
         Demand {
@@ -268,7 +268,7 @@ impl Meter {
         let spare = self.ledger.credit() - reserve;
         let stated_spare = self.ledger.remaining() - reserve;
         match price {
-            _ if spare >= cost => self.stranger.trial(window, now),
+            _ if spare >= cost => self.cross_traffic.trial(window, now),
             Price::Guessed(_, trial) if spare > 0 => Some(trial),
             _ if stated_spare < cost || self.ledger.in_flight() > 0 => None,
             // That calls which ended without a count were counted is a guess as well.

@@ -10,7 +10,7 @@ use super::{Place, Stage, release};
 use crate::{
     model::{Answer, Call},
     pacer::Refusal,
-    runtime::{Host, Locked, OpenStream, receipt::OpenBill},
+    runtime::{Host, Locked, OpenStream, receipt::OpenReservation},
 };
 
 /// What a refusal means for the call.
@@ -31,22 +31,23 @@ impl Place {
     /// `None` unless the answer is a refusal.
     pub fn on_answer(&mut self, answer: &Answer) -> Option<Setback> {
         let holder = self.holder();
-        // Dropping a bill locks the host.
-        self.bill = None;
-        let ticket = self.ticket.as_mut()?;
+        // Dropping a reservation locks the host.
+        self.reservation = None;
+        let permit = self.permit.as_mut()?;
         let mut host = self.host.lock();
         let was_scouting = host.state().is_scouting();
         let refusal = match release(&mut host, holder) {
-            true => host.on_answer(&self.call, ticket, answer),
-            false => host.on_late_answer(&self.call, ticket, answer),
+            true => host.on_answer(&self.call, permit, answer),
+            false => host.on_late_answer(&self.call, permit, answer),
         };
         self.stage = Stage::Outside;
-        let bill = ticket.bill(&self.call, host.now);
-        self.bill = bill.map(|bill| Box::new(OpenBill::new(&mut host, bill)));
+        let reservation = permit.reservation(&self.call, host.now);
+        self.reservation =
+            reservation.map(|reservation| Box::new(OpenReservation::new(&mut host, reservation)));
         if answer.is_stream {
             self.stream = Some(Box::new(OpenStream::new(&mut host)));
         }
-        if host.must_be_heard(|| was_scouting || ticket.is_scout()) {
+        if host.must_be_heard(|| was_scouting || permit.is_scout()) {
             self.recording = host.flush();
         }
         host.dispatch();
@@ -64,8 +65,8 @@ impl Place {
 
     /// The call was redirected beneath the layer, and another host gave the answer.
     pub fn on_answer_from(&mut self, hop: &Elsewhere, answer: &Answer) -> Option<Setback> {
-        let ticket = self.ticket.as_ref()?;
-        let took = self.host.lock().now - ticket.departed();
+        let permit = self.permit.as_ref()?;
+        let took = self.host.lock().now - permit.departed();
         self.on_answer(&Answer {
             is_stream: answer.is_stream,
             ..Answer::bare()

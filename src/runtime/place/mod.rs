@@ -9,13 +9,14 @@ use tokio::time::Sleep;
 
 pub(crate) use self::answer::{Elsewhere, Setback};
 use super::{
-    ExpectedWait, Flush, Host, Locked, OpenStream, lapse::Watch, queue::Decision, receipt::OpenBill,
+    ExpectedWait, Flush, Host, Locked, OpenStream, lapse::Watch, queue::Decision,
+    receipt::OpenReservation,
 };
 use crate::{
     Error,
     base::Time,
     error::Failure,
-    model::{Call, Denial, Ending, Estimate, Reason, Ticket},
+    model::{Call, Denial, Ending, Estimate, Permit, Reason},
 };
 
 /// A request as it was read under the policy of one host or scope.
@@ -36,7 +37,7 @@ pub(crate) struct Place {
     order: Option<u64>,
     stage: Stage,
     /// The present attempt's, from its admission on. It is large, so it stays put while the stage changes.
-    ticket: Option<Ticket>,
+    permit: Option<Permit>,
     max_wait: Option<Duration>,
     /// Waits that have ended, and when the present one began.
     waited: Duration,
@@ -46,7 +47,7 @@ pub(crate) struct Place {
     /// The rules keep it in the queue, and not just a store's round trip.
     is_blocked: bool,
     /// What its last attempt was charged under written limits, if that may need correcting.
-    bill: Option<Box<OpenBill>>,
+    reservation: Option<Box<OpenReservation>>,
     /// The place that its last attempt's body keeps, until the body is given it.
     stream: Option<Box<OpenStream>>,
     timer: Option<Pin<Box<Sleep>>>,
@@ -78,13 +79,13 @@ impl Place {
             call: reading.call,
             order: None,
             stage: Stage::Outside,
-            ticket: None,
+            permit: None,
             max_wait: reading.max_wait,
             waited: Duration::ZERO,
             waiting_since: None,
             waited_elsewhere: Duration::ZERO,
             is_blocked: false,
-            bill: None,
+            reservation: None,
             stream: None,
             timer: None,
             recording: None,
@@ -183,7 +184,7 @@ impl Place {
         self.waited_elsewhere = waited;
     }
 
-    /// Whether it neither waits nor has a ticket.
+    /// Whether it neither waits nor has a permit.
     pub(super) fn is_outside(&self) -> bool {
         matches!(self.stage, Stage::Outside)
     }
@@ -196,15 +197,15 @@ impl Place {
         self.is_queued() && self.is_blocked
     }
 
-    pub(super) fn take_bill(&mut self) -> Option<Box<OpenBill>> {
-        self.bill.take()
+    pub(super) fn take_reservation(&mut self) -> Option<Box<OpenReservation>> {
+        self.reservation.take()
     }
 
     pub fn take_stream(&mut self) -> Option<OpenStream> {
         self.stream.take().map(|stream| *stream)
     }
 
-    /// Gives back the ticket of an attempt that has not left. The call keeps its place in the order of arrival.
+    /// Gives back the permit of an attempt that has not left. The call keeps its place in the order of arrival.
     pub(super) fn give_back(&mut self) {
         if matches!(self.stage, Stage::Admitted { .. } | Stage::InFlight) {
             self.vacate(Ending::Unsent);
@@ -233,18 +234,18 @@ impl Place {
         host.dispatch();
     }
 
-    /// Leaves the queue, or hands in the ticket of an attempt that will have no answer. Returns false if the call had
-    /// neither a ticket nor a place in the queue.
+    /// Leaves the queue, or hands in the permit of an attempt that will have no answer. Returns false if the call had
+    /// neither a permit nor a place in the queue.
     fn withdraw(&mut self, host: &mut Locked<'_>, ending: Ending) -> bool {
-        let ticket = match self.stage {
+        let permit = match self.stage {
             Stage::Outside | Stage::BackingOff(_) => return false,
             Stage::Queued(slot) => leave_queue(host, slot).and_then(Result::ok),
-            Stage::Admitted { .. } | Stage::InFlight => self.ticket.take(),
+            Stage::Admitted { .. } | Stage::InFlight => self.permit.take(),
         };
         self.stage = Stage::Outside;
         let has_place = release(host, self.holder());
-        if let Some(ticket) = ticket.filter(|_| has_place) {
-            host.on_no_answer(&ticket, ending);
+        if let Some(permit) = permit.filter(|_| has_place) {
+            host.on_no_answer(&permit, ending);
         }
         true
     }

@@ -49,10 +49,10 @@ impl Place {
         }
         self.stage = Stage::Outside;
         if host.may_skip_queue(&self.call).map_err(Failure::Denied)? {
-            let ticket = host.admit(&self.call, &mut self.ticket, order, self.watch.as_ref());
+            let permit = host.admit(&self.call, &mut self.permit, order, self.watch.as_ref());
             self.waited += end_wait(&mut host, &mut self.waiting_since);
             self.stage = Stage::Admitted {
-                is_fresh: !ticket.is_spaced(),
+                is_fresh: !permit.is_spaced(),
             };
             return Ok(Time::NEVER);
         }
@@ -106,11 +106,11 @@ impl Place {
             self.stage = Stage::Outside;
             self.timer = None;
             let decision = decision.transpose();
-            if let Some(ticket) =
+            if let Some(permit) =
                 decision.map_err(|failure| host.with_queue_counted(failure, &self.call))?
             {
                 self.stage = Stage::Admitted { is_fresh: false };
-                self.ticket = Some(ticket);
+                self.permit = Some(permit);
             }
             return Ok(now);
         }
@@ -171,19 +171,19 @@ impl Place {
     /// Returns false if the call must wait for another turn, which it does in its old place.
     pub fn depart(&mut self) -> bool {
         let holder = self.holder();
-        let (Stage::Admitted { is_fresh }, Some(ticket)) = (self.stage, &mut self.ticket) else {
+        let (Stage::Admitted { is_fresh }, Some(permit)) = (self.stage, &mut self.permit) else {
             return false;
         };
         if !is_fresh || holder.is_some() {
             let mut host = self.host.lock();
             let has_place = holder.is_none_or(|order| host.inner.holders.contains(order));
-            if !(has_place && (is_fresh || host.on_departure(ticket))) {
+            if !(has_place && (is_fresh || host.on_departure(permit))) {
                 release(&mut host, holder);
                 self.stage = Stage::Outside;
                 return false;
             }
             if let Some(order) = holder {
-                host.inner.holders.on_departure(order, ticket);
+                host.inner.holders.on_departure(order, permit);
             }
         }
         self.host.metrics.on_sent();

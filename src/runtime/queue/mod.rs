@@ -23,7 +23,7 @@ use super::lapse::{Holders, Watch};
 use crate::{
     base::{Id, Time},
     error::Failure,
-    model::{Call, Form, Reason, Rules, Ticket},
+    model::{Call, Form, Permit, Reason, Rules},
     pacer::State,
 };
 
@@ -34,7 +34,7 @@ const MAX_FINE_LANES: usize = 64;
 const MAX_LANES: usize = 1_024;
 
 pub(super) type Wakers = SmallVec<[Waker; 2]>;
-pub(crate) type Decision = Result<Ticket, Failure>;
+pub(crate) type Decision = Result<Permit, Failure>;
 
 /// A call as it joins the queue.
 #[derive(Debug)]
@@ -279,8 +279,8 @@ impl Queue {
     /// Hands out the decisions of a plan that was made for the queue as it is.
     pub fn apply(&mut self, plan: Plan, holders: &mut Holders, wakers: &mut Wakers) {
         for (slot, order, decision) in plan.decisions {
-            if let (Ok(ticket), Some(watch)) = (&decision, &self.waiters[slot].watch) {
-                holders.insert(order, ticket.clone(), watch.clone());
+            if let (Ok(permit), Some(watch)) = (&decision, &self.waiters[slot].watch) {
+                holders.insert(order, permit.clone(), watch.clone());
             }
             self.decide(slot, decision, wakers);
         }

@@ -8,7 +8,7 @@ use super::{Blocked, Decision, Lane, LaneKey, Queue, Waiter};
 use crate::{
     base::{Id, Time},
     error::Failure,
-    model::{Call, Claimed, Denial, Grounds, Rules, Ticket, Wait},
+    model::{Call, Claimed, Denial, Grounds, Permit, Rules, Wait},
     pacer::State,
 };
 
@@ -29,7 +29,7 @@ pub(crate) trait Desk {
         true
     }
 
-    fn admit(&mut self, call: &Call, rules: &Rules, now: Time) -> Ticket;
+    fn admit(&mut self, call: &Call, rules: &Rules, now: Time) -> Permit;
 }
 
 impl Desk for State {
@@ -37,7 +37,7 @@ impl Desk for State {
         self
     }
 
-    fn admit(&mut self, call: &Call, rules: &Rules, now: Time) -> Ticket {
+    fn admit(&mut self, call: &Call, rules: &Rules, now: Time) -> Permit {
         self.on_send(call, rules, now)
     }
 }
@@ -126,7 +126,7 @@ impl Queue {
         desk: &mut impl Desk,
         rules: &Rules,
         now: Time,
-        has_open_bills: bool,
+        has_open_reservations: bool,
     ) -> Plan {
         let plan = Plan {
             decisions: Vec::new(),
@@ -152,7 +152,7 @@ impl Queue {
             desk,
             rules,
             now,
-            has_open_bills,
+            has_open_reservations,
         };
         let scout = self.admit_scout(&mut planner);
         let mut ranks: BinaryHeap<_> = firsts
@@ -208,11 +208,11 @@ impl Queue {
             wait.is_ok_and(|wait| wait.is_over()) && planner.desk.is_turn(call, rules, now)
         })?;
         let waiter = &self.waiters[slot];
-        let ticket = planner.admit(waiter);
+        let permit = planner.admit(waiter);
         planner
             .plan
             .decisions
-            .push((slot, waiter.order, Ok(ticket)));
+            .push((slot, waiter.order, Ok(permit)));
         Some(slot)
     }
 
@@ -223,14 +223,14 @@ impl Queue {
             let waiter = self.waiters.get(*slot);
             let waiter =
                 waiter.filter(|waiter| waiter.order == *order && waiter.decision.is_none());
-            let (Some(waiter), Ok(ticket)) = (waiter, decision) else {
+            let (Some(waiter), Ok(permit)) = (waiter, decision) else {
                 return false;
             };
             let may_go = state.check(&waiter.call, rules, now).is_ok_and(|wait| {
                 wait.is_over() || waiter.deadline <= plan.at && wait.rests_on_untested_guesses()
             });
             if may_go {
-                *ticket = state.on_send(&waiter.call, rules, now);
+                *permit = state.on_send(&waiter.call, rules, now);
             }
             may_go
         });
@@ -244,7 +244,7 @@ struct Planner<'a, D> {
     rules: &'a Rules,
     now: Time,
     /// Some caller still has the means to correct a cost.
-    has_open_bills: bool,
+    has_open_reservations: bool,
     /// Some of the calls have a count for each key. In order of arrival, the last key would begin to spend its count
     /// only when all others had finished, so the lanes take turns instead.
     takes_turns: bool,
@@ -321,12 +321,12 @@ impl<D: Desk> Planner<'_, D> {
         }
         let is_known = !wait.is_over() && wait.until != Time::NEVER;
         let needs = is_known.then(|| wait.until - self.now);
-        let may_be_corrected = wait.rests_on_estimates && self.has_open_bills;
+        let may_be_corrected = wait.rests_on_estimates && self.has_open_reservations;
         let is_hopeless = waiter.deadline < wait.at_least && !may_be_corrected;
         (is_overdue || is_hopeless).then_some(Err(Failure::WaitTooLong { needs }))
     }
 
-    fn admit(&mut self, waiter: &Waiter) -> Ticket {
+    fn admit(&mut self, waiter: &Waiter) -> Permit {
         let cost = self
             .desk
             .state()

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     base::{Id, Time},
-    model::{Call, Denial, Need, Part, Rules, Take, Ticket, Wait},
+    model::{Call, Denial, Need, Part, Permit, Rules, Take, Wait},
     pacer::{Needs, State},
     runtime::Desk,
 };
@@ -173,15 +173,15 @@ impl Desk for Bidder<'_> {
         self.needs.is_some()
     }
 
-    fn admit(&mut self, call: &Call, rules: &Rules, now: Time) -> Ticket {
+    fn admit(&mut self, call: &Call, rules: &Rules, now: Time) -> Permit {
         let draft = self
             .draft
             .get_or_insert_with(|| Box::new(self.real.draft()));
         self.real.lend(draft, call, rules);
         let needs = self.needs.take();
         let needs = needs.unwrap_or_else(|| draft.needs(call, rules, now));
-        let ticket = draft.on_send(call, rules, now);
-        for take in ticket.takes() {
+        let permit = draft.on_send(call, rules, now);
+        for take in permit.takes() {
             let spare = match needs.parts.iter().find(|need| need.part == take.part) {
                 Some(need) => need.room - need.cost,
                 None if take.amount == 0 => i64::MAX,
@@ -192,6 +192,6 @@ impl Desk for Bidder<'_> {
         }
         self.spare_places = self.spare_places.min(needs.places - 1);
         self.calls += 1;
-        ticket
+        permit
     }
 }

@@ -16,13 +16,13 @@ const BLIND_TIME: Duration = Duration::from_millis(500);
 const MAX_SHARE: f64 = 0.25;
 
 #[derive(Clone, Debug, Default)]
-pub(in crate::quota) struct Stranger {
+pub(in crate::quota) struct CrossTraffic {
     trial: Option<Trial>,
     last_sign: Time,
 }
 
-impl Stranger {
-    /// `None` unless a stranger is believed in.
+impl CrossTraffic {
+    /// `None` unless cross traffic is believed in.
     pub fn trial(&self, window: Duration, now: Time) -> Option<Trial> {
         let life = window.saturating_mul(FIRST_LIFE_IN_WINDOWS);
         self.trial.filter(|trial| {
@@ -47,7 +47,7 @@ impl Stranger {
         self.last_sign = now;
     }
 
-    /// A call left so little that a stranger would show, and none did.
+    /// A call left so little that cross traffic would show, and none did.
     pub fn on_no_sign(&mut self, window: Duration, now: Time) {
         if now - self.last_sign > window.saturating_mul(FIRST_LIFE_IN_WINDOWS) {
             self.trial = None;
@@ -59,12 +59,12 @@ impl Stranger {
 mod tests {
     use super::{super::testing::*, *};
 
-    fn after_signs(times: &[f64]) -> Stranger {
-        let mut stranger = Stranger::default();
+    fn after_signs(times: &[f64]) -> CrossTraffic {
+        let mut cross_traffic = CrossTraffic::default();
         times
             .iter()
-            .for_each(|time| stranger.on_sign(secs(60.0), at(*time)));
-        stranger
+            .for_each(|time| cross_traffic.on_sign(secs(60.0), at(*time)));
+        cross_traffic
     }
 
     #[test]
@@ -88,16 +88,16 @@ mod tests {
 
     #[test]
     fn time_or_an_untouched_margin_ends_it() {
-        let mut stranger = after_signs(&[0.0, 1.0, 2.0]);
-        assert!(stranger.trial(secs(60.0), at(482.0)).is_none());
-        stranger.on_no_sign(secs(60.0), at(130.0));
-        assert!(stranger.trial(secs(60.0), at(130.0)).is_none());
+        let mut cross_traffic = after_signs(&[0.0, 1.0, 2.0]);
+        assert!(cross_traffic.trial(secs(60.0), at(482.0)).is_none());
+        cross_traffic.on_no_sign(secs(60.0), at(130.0));
+        assert!(cross_traffic.trial(secs(60.0), at(130.0)).is_none());
     }
 
     #[test]
     fn the_margin_grows_with_the_round_trip_up_to_a_quarter() {
         let margins =
-            [0.05, 2.75, 60.0].map(|trip| Stranger::margin(1_000, secs(60.0), secs(trip)));
+            [0.05, 2.75, 60.0].map(|trip| CrossTraffic::margin(1_000, secs(60.0), secs(trip)));
         assert_eq!(margins, [5, 50, 250]);
     }
 }

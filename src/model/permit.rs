@@ -8,7 +8,7 @@ use crate::base::{Id, Mark, Time};
 
 /// Permission for one attempt, and what was known when it was given.
 #[derive(Clone, Debug)]
-pub(crate) struct Ticket {
+pub(crate) struct Permit {
     pub generation: u32,
     /// Its place among all the host's attempts.
     pub seq: u64,
@@ -41,7 +41,7 @@ pub(crate) struct Ticket {
     pub written: SmallVec<[Spent; 2]>,
 }
 
-impl Ticket {
+impl Permit {
     pub fn mark(&self) -> Mark {
         Mark {
             seq: self.seq,
@@ -53,7 +53,7 @@ impl Ticket {
         self.departed
     }
 
-    /// Makes every state treat this ticket as none of its own, once its place has been given up.
+    /// Makes every state treat this permit as none of its own, once its place has been given up.
     pub fn cancel(&mut self) {
         self.generation = !self.generation;
     }

@@ -31,10 +31,10 @@ pub(crate) struct Clock {
 
 impl Clock {
     pub fn start() -> Clock {
-        let instant = Instant::now();
+        let (instant, wall) = (Instant::now(), Clock::wall());
         Clock {
             instant,
-            time: Clock::wall() - suspend::time_asleep(instant),
+            time: wall - suspend::time_asleep(wall),
         }
     }
 
@@ -52,14 +52,19 @@ impl Clock {
     }
 
     pub fn now(&self) -> Time {
-        let now = Instant::now();
-        self.time + (now - self.instant) + suspend::time_asleep(now)
+        let awake = self.awake();
+        awake + suspend::time_asleep(awake)
+    }
+
+    /// The time without what the machine has slept.
+    fn awake(&self) -> Time {
+        self.time + self.instant.elapsed()
     }
 
     /// Times over a year off are brought forward; whoever wakes then asks again.
     pub fn instant(&self, time: Time) -> Instant {
         let time = time.min(self.now() + Duration::from_secs(365 * 86_400));
-        self.instant + (time - suspend::time_asleep(Instant::now()) - self.time)
+        self.instant + (time - suspend::time_asleep(self.awake()) - self.time)
     }
 
     /// When to look again so as not to miss `time` by much. Timers stand still while the machine sleeps, so a long wait is

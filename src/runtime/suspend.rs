@@ -10,6 +10,8 @@ use std::{
 
 use tokio::time::Instant;
 
+use crate::base::Time;
+
 /// A thread asks the system at most this often, so that calls do not pay for it.
 const ASK_EVERY: Duration = Duration::from_millis(100);
 
@@ -17,14 +19,15 @@ const ASK_EVERY: Duration = Duration::from_millis(100);
 static SECONDS_ASLEEP: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
-    static LAST_ASKED: Cell<Option<Instant>> = const { Cell::new(None) };
+    static LAST_ASKED: Cell<Time> = const { Cell::new(Time::PAST) };
 }
 
-/// How long the machine has slept since this was first called. `now` is the present on Tokio's clock.
-pub(super) fn time_asleep(now: Instant) -> Duration {
-    let is_recent = |asked| (asked..asked + ASK_EVERY).contains(&now);
-    if !LAST_ASKED.get().is_some_and(is_recent) {
-        LAST_ASKED.set(Some(now));
+/// How long the machine has slept since this was first called. `now` is the present on any clock that runs while it is awake.
+#[inline]
+pub(super) fn time_asleep(now: Time) -> Duration {
+    let asked = LAST_ASKED.get();
+    if !(asked..asked + ASK_EVERY).contains(&now) {
+        LAST_ASKED.set(now);
         if is_real_time() {
             SECONDS_ASLEEP.fetch_max(ask_system().as_secs(), Ordering::Relaxed);
         }

@@ -382,7 +382,7 @@ async fn batch_and_bulk_calls_sit_out_long_holds_and_silent_hourly_limits() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn reset_lets_held_calls_go_and_old_tickets_do_no_harm() {
+async fn reset_lets_held_calls_go_and_old_permits_do_no_harm() {
     let server = Mock::new(|hit| match hit.index {
         1 => after(10.0, reply(200, &trio(5, 0, 3_000.0))),
         2 => reply(429, "retry-after: 200"),

@@ -196,7 +196,7 @@
 //! that can take it soonest. **Do this only where the provider allows it:** many forbid using several keys or accounts to
 //! get round a limit.
 //!
-//! A request's own credentials reach another origin only if that endpoint has [`Endpoint::forward_credentials`].
+//! A request's own credentials reach another origin only if that endpoint has [`forward_credentials`](crate::Endpoint::forward_credentials).
 //!
 //! ```
 //! use tower_pace::{Endpoint, RateLimitLayer};

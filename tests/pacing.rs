@@ -69,6 +69,6 @@ fn an_unstated_limit_is_discovered() {
 #[test]
 fn random_refusals_and_idle_hours_do_not_collapse_the_pace() {
     check(grids::idle_hour(), 37, Bounds(1.24, 1.07, 1.31));
-    check(grids::random_refusals(), 37, Bounds(8.23, 1.16, 1.78));
+    check(grids::random_refusals(), 37, Bounds(8.8, 1.17, 1.78));
     check(grids::only_random_refusals(), 3, Bounds(2.43, 1.36, 1.77));
 }

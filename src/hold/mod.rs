@@ -117,7 +117,7 @@ impl Hold {
         !self.is_accepting && self.began.at > Time::PAST
     }
 
-    /// The newest calls may be the bad ones, so the oldest scouts now and then before the host is given up.
+    /// The newest calls may be the bad ones, so until the host is given up, some turns to scout go to the oldest call.
     fn is_turn_of_oldest(&self) -> bool {
         self.streak > 0 && self.streak.is_multiple_of(SCOUTS_PER_OLDEST) && !self.gave_up(false)
     }

@@ -37,8 +37,8 @@ impl Endpoint {
     }
 
     /// Sets a header, such as a credential, on the calls that go to this endpoint. Calls that go to another endpoint of
-    /// the set have that endpoint's value, or else no such header, unless it has
-    /// [`forward_credentials`](Endpoint::forward_credentials).
+    /// the set have that endpoint's value. If it has none, they lose the header, unless that is a credential which it
+    /// [may have](Endpoint::forward_credentials).
     pub fn header(mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> Endpoint {
         self.headers.push((
             name.as_ref().trim().to_owned(),

@@ -251,16 +251,18 @@ impl Policy {
     }
 
     /// Sends a call again after a 408, 500, 502, 503 or 504, or an error of the inner service such as a lost
-    /// connection or a timeout. It is off by default. The layer then retries just one error: an idempotent call that it kept
-    /// waiting goes once more if its connection is lost, since the server may have closed that as idle.
+    /// connection or a timeout. It is off by default.
+    ///
+    /// Even without it, an idempotent call that the layer kept waiting goes once more if its connection is lost, since the
+    /// server may have closed that connection as idle. With it:
     ///
     /// - Only idempotent methods and requests with an `Idempotency-Key` go again, and those that
     ///   [`retry_writes_if`](Policy::retry_writes_if) allows.
     /// - The host is not held. The call waits alone, for half of the [`backoff`](Policy::backoff) to all of it: by default
     ///   0.5 to 1 s, then 1 to 2 s, and so on. A `Retry-After` lengthens that.
     /// - Each retry is paced, and uses up one of [`max_attempts`](Policy::max_attempts).
-    /// - A host has a budget of seven such retries, and one more for every five calls, of which 40 can be saved.
-    ///   So one that fails every call gets about a fifth more traffic.
+    /// - A host has a budget of seven such retries, and one more for every five calls. At most 40 unused ones carry
+    ///   over. So a host that fails every call gets about a fifth more traffic.
     ///
     /// When a call cannot go again, the caller gets its last response or error as it came.
     pub fn retry_errors(mut self, retry: bool) -> Policy {

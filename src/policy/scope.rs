@@ -2,7 +2,8 @@
 
 use crate::RequestView;
 
-/// Headers that carry a credential.
+/// The headers whose values name a credential's scope. Stores keep the hash of them, so this list cannot grow as freely as the
+/// wider rule in `credentials.rs`, which says what a failover leaves behind.
 const CREDENTIALS: [&str; 7] = [
     "authorization",
     "x-api-key",

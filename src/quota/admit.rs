@@ -179,7 +179,7 @@ impl Budget {
         }
     }
 
-    /// This many calls like `call` wait.
+    /// This many calls like `call` wait. That is this worker's own knowledge, so it makes no news for a fleet.
     pub fn on_waiting(&mut self, call: &Call, calls: usize, context: Context<'_>) {
         for draw in self.routes.look_up(&call.route).draws {
             if let Some(meter) = self.meters.get_for_others(draw.meter(&call.route)) {

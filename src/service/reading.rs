@@ -84,7 +84,7 @@ pub(super) fn for_common(request: &RequestView<'_>, own: &Reading, common: Arc<H
     }
 }
 
-pub(super) fn route(request: &RequestView<'_>, policy: &Policy) -> Route {
+fn route(request: &RequestView<'_>, policy: &Policy) -> Route {
     let mut route = match policy.route.as_ref().and_then(|route| route(request)) {
         Some(name) => Route::named(name),
         None => Route::of_path(request.method().as_str(), request.path()),

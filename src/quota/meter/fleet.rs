@@ -160,7 +160,8 @@ impl Meter {
             self.terms.kind == Kind::Counted,
             self.ledger.credit() - amount,
         );
-        if is_counted && calls == 1 && spare <= spread::tail(self.terms.size) {
+        let is_in_tail = spare <= spread::tail(self.terms.size);
+        if is_counted && calls == 1 && is_in_tail {
             let books = Books {
                 terms: &self.terms,
                 ledger: &self.ledger,
@@ -171,8 +172,7 @@ impl Meter {
         }
         // A worker cannot see the calls that wait in the others, so it goes by the fleet's spending. Where spreading is brief
         // it does not wait for proof, since the guesses learn most from calls that go one at a time.
-        let is_brief =
-            spread::is_brief(self.span().window) && spare <= spread::tail(self.terms.size);
+        let is_brief = is_in_tail && spread::is_brief(self.span().window);
         if let Some(reset) = self.ledger.reset().filter(|_| spare <= 0 || is_brief) {
             self.outlook.on_excess_demand(reset.latest);
         }

@@ -16,7 +16,7 @@ use crate::{
     Error,
     base::Time,
     error::Failure,
-    model::{Call, Denial, Ending, Estimate, Permit, Reason},
+    model::{Call, Ending, Estimate, Permit, Reason, check_pause},
 };
 
 /// A request as it was read under the policy of one host or scope.
@@ -267,15 +267,15 @@ impl Place {
 
     /// The server has asked for this wait before the call. It fails the call where a hold of that length would.
     pub fn delay(&mut self, wait: Duration) -> Result<(), Error> {
-        let failure = if wait > self.host.policy().rules.max_pause && !self.call.bulk {
-            Failure::Denied(Denial::Held { left: wait })
-        } else if wait > self.wait_left() {
-            Failure::WaitTooLong { needs: Some(wait) }
-        } else {
-            self.back_off(wait);
-            return Ok(());
-        };
-        Err(Error::new(self.host.name.clone(), failure))
+        let (now, policy) = (self.host.clock.now(), self.host.policy());
+        let fail = |failure| Error::new(self.host.name.clone(), failure);
+        check_pause(now + wait, &self.call, &policy.rules, now)
+            .map_err(|denial| fail(Failure::Denied(denial)))?;
+        if wait > self.wait_left() {
+            return Err(fail(Failure::WaitTooLong { needs: Some(wait) }));
+        }
+        self.back_off(wait);
+        Ok(())
     }
 
     /// Waits alone for this long before the next attempt queues.

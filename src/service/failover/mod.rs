@@ -102,10 +102,10 @@ impl Failover {
             return Ok(None);
         }
         let view = request.view();
-        let Some(asked) = layer.shared.endpoints.find(view.target) else {
+        let Some(original) = layer.shared.endpoints.find(view.target) else {
             return Ok(None);
         };
-        let address = Box::new(Address::new(asked, view.headers));
+        let address = Box::new(Address::new(original, view.headers));
         let positions = address.positions(hop);
         let mut choices = Vec::with_capacity(positions.len());
         for &position in &positions {
@@ -150,7 +150,7 @@ impl Failover {
     }
 
     fn destination(&self) -> &Destination {
-        &self.address.destinations()[self.choices[self.chosen].position]
+        &self.address.destinations()[self.position()]
     }
 
     fn now(&self) -> Time {
@@ -270,10 +270,7 @@ impl Failover {
     /// Points the request at the chosen endpoint. Returns false if the call must wait for another turn.
     pub fn depart<R: Request>(&mut self, request: &mut R) -> bool {
         self.is_decided = false;
-        let may_leave = self
-            .address
-            .point(request, self.choices[self.chosen].position)
-            && self.way_mut().depart();
+        let may_leave = self.address.point(request, self.position()) && self.way_mut().depart();
         if !may_leave {
             self.resume();
         }

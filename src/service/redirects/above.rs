@@ -95,8 +95,9 @@ struct Table {
 }
 
 struct Awaited {
-    /// That of the latest redirect to the URL.
+    /// What the latest redirect to the URL asked for.
     hop: NextHop,
+    /// How many redirects to the URL have not been followed yet.
     calls: u32,
 }
 
@@ -125,16 +126,16 @@ impl NextHops {
 
     /// The hop that this request would be taken for.
     pub fn peek(&self, request: &RequestView<'_>, shared: &Shared) -> Option<NextHop> {
-        self.find(request, shared, 0)
+        self.find(request, shared, false)
     }
 
     /// The hop that this request is, which is then no longer awaited.
     pub fn take(&self, request: &RequestView<'_>, shared: &Shared) -> Option<NextHop> {
-        self.find(request, shared, 1)
+        self.find(request, shared, true)
     }
 
     #[inline]
-    fn find(&self, request: &RequestView<'_>, shared: &Shared, calls: u32) -> Option<NextHop> {
+    fn find(&self, request: &RequestView<'_>, shared: &Shared, is_taken: bool) -> Option<NextHop> {
         if !self.has_any.load(Ordering::Acquire) {
             return None;
         }
@@ -150,7 +151,7 @@ impl NextHops {
             .by_url
             .get_mut(&key)
             .filter(|awaited| awaited.is_current(now))?;
-        awaited.calls -= calls;
+        awaited.calls -= u32::from(is_taken);
         Some(awaited.hop)
     }
 }

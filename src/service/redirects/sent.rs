@@ -1,8 +1,15 @@
 //! What is still known of a request once it has been sent.
 
+use std::sync::LazyLock;
+
 use url::Url;
 
 use crate::{RequestView, policy::host_name};
+
+/// What a relative URI is resolved against. Its host stands for none.
+static NO_HOST: LazyLock<Url> = LazyLock::new(|| {
+    Url::parse(&format!("http://{}", host_name::UNNAMED)).expect("it is a valid URL")
+});
 
 #[derive(Clone, Copy)]
 pub(in crate::service) enum Sent<'a> {
@@ -34,12 +41,10 @@ impl<'a> Sent<'a> {
         }
     }
 
-    /// A relative URI gets a host that stands for none.
     pub fn url(self) -> Option<Url> {
-        let nowhere = Url::parse(&format!("http://{}", host_name::UNNAMED)).ok()?;
         match self {
-            Sent::Request(request) => nowhere.join(&request.target.to_url()).ok(),
-            Sent::Url(url) => nowhere.join(url).ok(),
+            Sent::Request(request) => NO_HOST.join(&request.target.to_url()).ok(),
+            Sent::Url(url) => NO_HOST.join(url).ok(),
         }
     }
 }

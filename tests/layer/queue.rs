@@ -150,8 +150,8 @@ async fn futures_that_are_no_longer_polled_block_nobody() {
     assert!(poll!(&mut behind).is_pending());
 
     assert_eq!(waiting.await.unwrap().unwrap().status(), 200);
-    // One of the three is the scout for 2 s and then the other two are, and a waiter that does not keep time looks in late.
-    assert_within(server.now(), 14.0, 25.0);
+    // The hold lasts 10 s, and a forgotten call is then the scout for 2 s. How soon the others look in depends on jitter.
+    assert_within(server.now(), 12.0, 25.0);
 }
 
 #[tokio::test(start_paused = true)]

@@ -13,7 +13,7 @@ use http::{Request, Response};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use tokio::{runtime, task::JoinSet};
 use tower::{Layer, service_fn};
-use tower_pace::{Policy, RateLimitLayer};
+use tower_pace::{Limit, Policy, RateLimitLayer};
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -96,6 +96,87 @@ fn many_hosts() -> f64 {
         );
         waiter.await.unwrap().unwrap();
         peak
+    })
+}
+
+/// Real time for each call, where each of `keys` has two calls under a limit of one a minute. So half of them wait at once.
+fn time_with_keys(keys: u32) -> Duration {
+    let rounds = (0..300_000 / keys).map(|_| {
+        paused().block_on(async {
+            let each_path = Limit::new(1, Duration::from_secs(60))
+                .per_key(|request| Some(request.path().to_owned()));
+            let layer = RateLimitLayer::builder()
+                .policy(Policy::new().written(each_path))
+                .build();
+            let (client, start) = (
+                layer.layer(service_fn(async |_| Response::builder().body(()))),
+                Instant::now(),
+            );
+            let call = |call| {
+                client.send(
+                    Request::get(format!("http://a.test/{}", call % keys))
+                        .body(())
+                        .unwrap(),
+                )
+            };
+            let results = JoinSet::from_iter((0..2 * keys).map(call)).join_all().await;
+            assert!(results.iter().all(Result::is_ok));
+            start.elapsed() / (2 * keys)
+        })
+    });
+    let mut rounds = Vec::from_iter(rounds);
+    let middle = rounds.len() / 2;
+    *rounds.select_nth_unstable(middle).1
+}
+
+/// Real time for each call in all, where each of two threads calls these scopes of one host in turn.
+fn time_with_scopes(scopes: u64) -> Duration {
+    let policy = Policy::new().scope_by(|request| Some(request.path().to_owned()));
+    let layer = RateLimitLayer::builder()
+        .policy(policy)
+        .max_idle_hosts(200_000)
+        .build();
+    let client = layer.layer(service_fn(async |_| Response::builder().body(())));
+    let work = |calls: std::ops::Range<u64>| {
+        let mut builder = runtime::Builder::new_current_thread();
+        builder.enable_time().build().unwrap().block_on(async {
+            for call in calls {
+                let request = Request::get(format!("http://a.test/{}", call % scopes));
+                client.send(request.body(()).unwrap()).await.unwrap();
+            }
+        })
+    };
+    work(0..scopes);
+    let start = Instant::now();
+    std::thread::scope(|threads| {
+        threads.spawn(|| work(0..MILLION / 2));
+        work(scopes / 2..scopes / 2 + MILLION / 2);
+    });
+    start.elapsed() / MILLION as u32
+}
+
+/// The bytes that each of this many idle hosts takes, and the time to ask for the layer's `Load`.
+fn idle_hosts(hosts: u32, headers: &[(&str, &str)]) -> (f64, Duration) {
+    paused().block_on(async {
+        let (layer, region) = (RateLimitLayer::new(), Region::new(ALLOCATOR));
+        let client = layer.layer(service_fn(async |_| {
+            let with_header = |response: http::response::Builder, (name, value): &(&str, &str)| {
+                response.header(*name, *value)
+            };
+            headers
+                .iter()
+                .fold(Response::builder(), with_header)
+                .body(())
+        }));
+        for host in 0..hosts {
+            client.send(get(host)).await.unwrap();
+        }
+        let (bytes, start) = (mebibytes(&region) * f64::from(1 << 20), Instant::now());
+        #[cfg(feature = "load")]
+        for _ in 0..10_000 {
+            std::hint::black_box(tower::load::Load::load(&client));
+        }
+        (bytes / f64::from(hosts), start.elapsed() / 10_000)
     })
 }
 
@@ -206,6 +287,21 @@ fn main() {
         "a waiter: {few:.2?} at 10,000 queued, {many:.2?} at 100,000, ratio {:.2}",
         many.div_duration_f64(few)
     );
+    let [few, many] = [100, 100_000].map(time_with_keys);
+    println!(
+        "a call: {few:.2?} with 100 waiting keys, {many:.2?} with 100,000, ratio {:.2}",
+        many.div_duration_f64(few)
+    );
+    let [few, many] = [2, 100_000].map(time_with_scopes);
+    println!("a call on two threads: {few:.2?} with 2 scopes, {many:.2?} with 100,000");
+    let quota = [("ratelimit", "limit=100, remaining=99, reset=60")];
+    let [(_, few), (plain, many), (stating, _)] = [
+        idle_hosts(30, &[]),
+        idle_hosts(30_000, &[]),
+        idle_hosts(30_000, &quota),
+    ];
+    println!("an idle host: {plain:.0} bytes, or {stating:.0} if it states a quota");
+    println!("Load: {few:.0?} with 30 idle hosts, {many:.0?} with 30,000");
     println!("a million hosts: {:.1} MiB at most", many_hosts());
     cancellations();
     #[cfg(feature = "robots")]

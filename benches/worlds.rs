@@ -1,4 +1,4 @@
-//! Harm, lost calls and refusals against generated providers, on virtual time.
+//! Harm, lost calls and refusals against generated providers, on virtual time. Each job is a tenant of its own.
 //!
 //! | Command | Runs |
 //! |-|-|
@@ -13,7 +13,7 @@ mod sim;
 
 use std::{num::ParseIntError, ops::Range};
 
-use sim::worlds::{Comparison, Rivals, Totals};
+use sim::worlds::{Comparison, Rivals, Tenants, Totals};
 
 const PUBLISHED_SEEDS: Range<u64> = 4_000_000..4_004_000;
 const WORST_LISTED: usize = 10;
@@ -35,7 +35,7 @@ fn main() -> Result<(), ParseIntError> {
 }
 
 fn report(seeds: Range<u64>) {
-    let mut all = Comparison::of_all(seeds);
+    let mut all = Comparison::of_all(seeds.clone(), Tenants::OneForEachJob);
     println!(
         "| Worlds | Count | Harmed | Worst harm | Harmed, rivals together | Worst harm | Calls | Lost | Refused | Refused without the layer |"
     );
@@ -49,6 +49,10 @@ fn report(seeds: Range<u64>) {
         Totals::of(all.iter().filter(|one| !one.world.is_simple())),
     );
     print_row("All", Totals::of(&all));
+    print_row(
+        "All, without tenants",
+        Totals::of(&Comparison::of_all(seeds, Tenants::None)),
+    );
 
     let by_spreading = all.iter().filter(|one| one.is_harmed_by_spreading());
     let seeds: Vec<_> = by_spreading.map(|one| one.world.seed).collect();
@@ -78,7 +82,9 @@ fn report(seeds: Range<u64>) {
 }
 
 fn print_each() {
-    for Comparison { world, paced, .. } in Comparison::of_all(PUBLISHED_SEEDS) {
+    for Comparison { world, paced, .. } in
+        Comparison::of_all(PUBLISHED_SEEDS, Tenants::OneForEachJob)
+    {
         let requests = paced.record.requests.len();
         println!(
             "seed {}: jobs {:.6?}, {requests} requests, {} lost",
@@ -107,11 +113,12 @@ fn print_row(name: &str, totals: Totals) {
 }
 
 fn replay(seed: u64) {
-    let comparison = Comparison::of(seed);
+    let comparison = Comparison::of(seed, Tenants::OneForEachJob);
     let Comparison {
         world,
         paced,
         plain,
+        ..
     } = &comparison;
     println!("{world:?}");
     for (at, excess) in comparison.excess(Rivals::Apart).enumerate() {

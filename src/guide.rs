@@ -8,6 +8,7 @@
 //! - [My service should shed load instead of queueing](#my-service-should-shed-load-instead-of-queueing)
 //! - [Several processes share a key](#several-processes-share-a-key)
 //! - [Each of my users has a key of their own](#each-of-my-users-has-a-key-of-their-own)
+//! - [One user's large job keeps the others waiting](#one-users-large-job-keeps-the-others-waiting)
 //! - [I have several regions, deployments or keys](#i-have-several-regions-deployments-or-keys)
 //! - [My limits change while I run](#my-limits-change-while-i-run)
 //! - [Responses are long streams](#responses-are-long-streams)
@@ -190,6 +191,20 @@
 //! let layer = RateLimitLayer::builder().host("api.example.com", policy).build();
 //! ```
 //!
+//! # One user's large job keeps the others waiting
+//!
+//! Say whose each call is. Users then take turns at the budget that they share.
+//!
+//! ```
+//! use tower_pace::{Policy, RateLimitLayer};
+//!
+//! let policy = Policy::new().fair_by(|request| request.headers().get("x-user").cloned());
+//! let layer = RateLimitLayer::builder().policy(policy).build();
+//! ```
+//!
+//! Where no header tells, put a [`Tenant`] in the request's extensions, or give each user a layer from
+//! [`with_tenant`](RateLimitLayer::with_tenant).
+//!
 //! # I have several regions, deployments or keys
 //!
 //! List them as a [failover](Builder::failover), and address your requests to any one of them. Each call goes to the one
@@ -281,4 +296,4 @@
 #![doc = include_str!("../docs/recipes/async_openai.rs")]
 //! ```
 
-use crate::{Builder, Limit, Policy, RateLimit, RateLimitLayer};
+use crate::{Builder, Limit, Policy, RateLimit, RateLimitLayer, Tenant};

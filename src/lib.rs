@@ -25,6 +25,7 @@
 //! | Call GitHub, OpenAI, Discord and others by their own rules | [`Policy::github`] and the presets beside it |
 //! | State a quota, a refusal or a cost that the layer cannot see | [`Report`], [`Receipt`] |
 //! | Mark a call as bulk, or give it a cost | [`Priority`], [`Cost`], [`MaxWait`] |
+//! | Keep a large job from starving a small one | [`Tenant`], [`Policy::fair_by`] |
 //! | Tell what happened to a call | [`Outcome`], [`Error`] |
 //! | Retry 500, 502, 503, 504, 408 and lost connections too | [`Policy::retry_errors`] |
 //! | Change a policy while calls go on | [`RateLimitLayer::set_policy`] |
@@ -49,17 +50,6 @@
 //! | `robots` | `robots::RobotsLayer` |
 //! | `metrics` | Counters and gauges for the `metrics` crate |
 
-// The features' code is the only user of some of the core's steps.
-#![cfg_attr(
-    not(all(
-        feature = "file",
-        feature = "metrics",
-        feature = "redis",
-        feature = "robots"
-    )),
-    allow(dead_code, unused_imports)
-)]
-
 mod base;
 pub mod body;
 mod control;
@@ -73,6 +63,7 @@ mod model;
 mod pacer;
 mod policy;
 mod providers;
+mod queue;
 mod quota;
 #[cfg(feature = "robots")]
 pub mod robots;
@@ -94,7 +85,7 @@ pub use self::{
     model::{HoldCovers, Pacing, Reason as WaitReason},
     policy::{
         Cost, Endpoint, Fault, Limit, MaxWait, Policy, Priority, Report, RequestView, ResponseView,
-        Verdict,
+        Tenant, Verdict,
     },
     runtime::{ExpectedWait, HostStatus, QuotaStatus, Receipt},
     service::{

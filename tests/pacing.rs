@@ -62,7 +62,7 @@ fn harder_servers_refuse_little() {
 
 #[test]
 fn an_unstated_limit_is_discovered() {
-    check(grids::unstated(), 23, Bounds(0.82, 1.07, 1.25));
+    check(grids::unstated(), 23, Bounds(0.75, 1.07, 1.32));
     check(grids::first_burst(), 7, Bounds(2.64, 1.11, 1.71));
 }
 

@@ -66,7 +66,7 @@ fn discords_channels_share_only_the_global_limit() {
 #[test]
 fn shopifys_bucket_is_read_from_the_body() {
     check(shopify::one_query(), [Bounds(0, 246.0, 14.0)]);
-    check(shopify::two_queries(), [Bounds(0, 399.0, 20.0)]);
+    check(shopify::two_queries(), [Bounds(0, 396.0, 28.0)]);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use tower_pace::{Policy, RateLimitLayer, RedisStore};
 
 use super::{call, proxy, server::Redis};
 
-/// The first scout and the workers' subscriptions are over by then.
+/// The first scout is over by then.
 const WARM_UP: Duration = Duration::from_secs(3);
 const RUN: Duration = Duration::from_secs(10);
 
@@ -23,7 +23,6 @@ struct Case {
     policy: Policy,
     /// The calls a second that the workers would make if Redis cost nothing.
     possible: f64,
-    has_pushes: bool,
 }
 
 fn plenty(workers: usize, round_trip: u64) -> Case {
@@ -34,7 +33,6 @@ fn plenty(workers: usize, round_trip: u64) -> Case {
         answer: Duration::from_millis(100),
         policy: Policy::new(),
         possible: workers as f64 * 10.0,
-        has_pushes: true,
     }
 }
 
@@ -57,28 +55,18 @@ fn spaced(round_trip: u64) -> Case {
     }
 }
 
-fn capped(has_pushes: bool) -> Case {
+fn capped() -> Case {
     Case {
-        name: if has_pushes {
-            "2 at once, answers of 1 s"
-        } else {
-            "The same without pushes"
-        },
+        name: "2 at once, answers of 1 s",
         answer: Duration::from_secs(1),
         policy: Policy::new().max_concurrency(2),
         possible: 2.0,
-        has_pushes,
         ..plenty(12, 5)
     }
 }
 
 async fn worker(case: &Case, url: &str) -> RateLimitLayer {
-    let store = if case.has_pushes {
-        RedisStore::connect(url).await.unwrap()
-    } else {
-        let client = redis::Client::open(url).unwrap();
-        RedisStore::from_connection(client.get_multiplexed_async_connection().await.unwrap())
-    };
+    let store = RedisStore::connect(url).await.unwrap();
     // A worker that went on without Redis would flatter the figures, so its calls fail instead.
     let policy = case.policy.clone().require_store(true);
     RateLimitLayer::builder()
@@ -103,17 +91,19 @@ async fn measure(case: Case) {
     });
     let watch = async {
         tokio::time::sleep(WARM_UP).await;
-        let (commands, calls) = (redis.commands(), ends.borrow().len());
+        redis.ask::<()>("CONFIG RESETSTAT");
+        let calls = ends.borrow().len();
         tokio::time::sleep(RUN).await;
-        (redis.commands() - commands, ends.borrow().len() - calls)
+        (redis.commands(), ends.borrow().len() - calls)
     };
     let (commands, calls) = tokio::select! {
         _ = join_all(callers) => unreachable!("callers never stop"),
         counts = watch => counts,
     };
+    let busy = redis.script_time().div_f64(calls as f64);
     let [commands, rate] = [commands as f64, calls as f64].map(|count| count / RUN.as_secs_f64());
     println!(
-        "| {} | {} | {:.0?} | {rate:.1} | {:.0}% | {commands:.0} |",
+        "| {} | {} | {:.0?} | {rate:.1} | {:.0}% | {commands:.0} | {busy:.0?} |",
         case.name,
         case.workers,
         case.round_trip,
@@ -123,19 +113,15 @@ async fn measure(case: Case) {
 
 pub async fn run() {
     println!(
-        "| Limit | Workers | Round trip | Calls a second | Of the possible | Commands a second |\n|-|-:|-:|-:|-:|-:|"
+        "| Limit | Workers | Round trip | Calls a second | Of the possible | Commands a second | Redis's time a call |\n|-|-:|-:|-:|-:|-:|-:|"
     );
     let cases = [
         plenty(50, 5),
-        plenty(50, 10),
-        plenty(100, 5),
         plenty(200, 5),
+        plenty(400, 5),
         limited(20),
-        limited(40),
-        spaced(5),
         spaced(20),
-        capped(true),
-        capped(false),
+        capped(),
     ];
     for case in cases {
         measure(case).await;

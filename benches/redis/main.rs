@@ -82,8 +82,12 @@ async fn alone(redis: &Redis) {
         "alone, with pauses: {:.2} round trips a call",
         (redis.commands() - commands) as f64 / 200.0
     );
-    let size = redis.ask::<u64>("MEMORY USAGE tower-pace:{api.example.com} SAMPLES 0");
-    println!("the key takes {size} bytes");
+    let keys = redis.ask::<Vec<String>>("KEYS *");
+    let size: u64 = keys
+        .iter()
+        .map(|key| redis.ask::<u64>(&format!("MEMORY USAGE {key} SAMPLES 0")))
+        .sum();
+    println!("the host's keys take {size} bytes");
 }
 
 /// Prints how many calls its callers made.

@@ -5,7 +5,6 @@ mod id;
 mod log;
 mod mark;
 mod reset;
-pub(crate) mod saved;
 mod scouts;
 #[cfg(test)]
 pub(crate) mod testing;
@@ -15,7 +14,7 @@ mod trial;
 pub(crate) use self::{
     amount::{MAX_AMOUNT, amount, count},
     id::Id,
-    log::{Log, Span},
+    log::{Log, Span, greater_spending},
     mark::Mark,
     reset::Reset,
     scouts::Scouts,

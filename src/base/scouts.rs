@@ -8,7 +8,7 @@
 
 use std::time::Duration;
 
-use super::{saved, time::Time};
+use super::time::Time;
 
 /// Scouts go in waves, one wave each interval.
 #[derive(Clone, Copy, Debug, Default)]
@@ -70,36 +70,6 @@ impl Scouts {
 
     pub fn end(&mut self) {
         *self = Scouts::default();
-    }
-
-    pub fn snapshot(&self) -> saved::Scouts {
-        let Scouts {
-            wave,
-            places,
-            first_seq,
-            next_wave,
-        } = *self;
-        saved::Scouts {
-            wave,
-            places,
-            first_seq,
-            next_wave,
-        }
-    }
-
-    pub fn restored(saved: saved::Scouts) -> Scouts {
-        let saved::Scouts {
-            wave,
-            places,
-            first_seq,
-            next_wave,
-        } = saved;
-        Scouts {
-            wave,
-            places,
-            first_seq,
-            next_wave,
-        }
     }
 }
 

@@ -14,20 +14,13 @@ impl Time {
     pub(crate) const PAST: Time = Time(0);
     pub(crate) const NEVER: Time = Time(i64::MAX);
 
+    #[cfg_attr(not(any(feature = "file", feature = "redis")), allow(dead_code))]
     pub(crate) const fn from_micros(micros: i64) -> Time {
         Time(micros)
     }
 
     pub(crate) const fn as_micros(self) -> i64 {
         self.0
-    }
-
-    /// The same moment on a clock that is `micros` ahead. [`PAST`](Time::PAST) and [`NEVER`](Time::NEVER) stay so.
-    pub(crate) fn on_clock_ahead_by(self, micros: i64) -> Time {
-        match self {
-            Time::PAST | Time::NEVER => self,
-            time => time.shifted(micros),
-        }
     }
 
     /// This many microseconds later.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{saved, time::Time};
+use super::time::Time;
 
 /// The longest that an untested guess keeps a call waiting. A person notices this, but no usual timeout ends
 /// a job over it.
@@ -29,6 +29,14 @@ impl Trial {
         Trial {
             confirmations: 0,
             since: now,
+        }
+    }
+
+    /// A guess that has been confirmed so often, last at `since`.
+    pub fn resumed(confirmations: u8, since: Time) -> Trial {
+        Trial {
+            confirmations: confirmations.min(MAX_CONFIRMATIONS),
+            since,
         }
     }
 
@@ -83,20 +91,6 @@ impl Trial {
     pub fn is_alive(&self, first_life: Duration, now: Time) -> bool {
         let doublings = self.confirmations.min(MAX_LIFE_DOUBLINGS);
         now < self.since + first_life.saturating_mul(1 << doublings)
-    }
-
-    pub fn snapshot(&self) -> saved::Trial {
-        saved::Trial {
-            confirmations: self.confirmations,
-            since: self.since,
-        }
-    }
-
-    pub fn restored(saved: saved::Trial) -> Trial {
-        Trial {
-            confirmations: saved.confirmations.min(MAX_CONFIRMATIONS),
-            since: saved.since,
-        }
     }
 }
 

@@ -10,10 +10,7 @@
 
 use std::time::Duration;
 
-use crate::{
-    base::{Time, Trial},
-    model::snapshot,
-};
+use crate::base::{Time, Trial};
 
 const FIRST_LIFE: Duration = Duration::from_secs(5 * 60);
 /// Round trips at just under the ceiling before it is first tried again. Each refusal there doubles them.
@@ -152,30 +149,6 @@ impl Cap {
         if let Some(found) = &mut self.found {
             found.ceiling = found.ceiling.min(level);
         }
-    }
-
-    pub fn snapshot(&self) -> Option<snapshot::Cap> {
-        let Found {
-            cap,
-            ceiling,
-            progress,
-            trial,
-        } = self.found.clone()?;
-        Some(snapshot::Cap {
-            cap,
-            ceiling,
-            progress,
-            trial: trial.snapshot(),
-        })
-    }
-
-    pub fn restore(&mut self, saved: Option<snapshot::Cap>) {
-        self.found = saved.map(|saved| Found {
-            cap: saved.cap.max(1),
-            ceiling: saved.ceiling,
-            progress: saved.progress.min(MAX_PATIENCE.saturating_mul(saved.cap)),
-            trial: Trial::restored(saved.trial),
-        });
     }
 }
 

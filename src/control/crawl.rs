@@ -154,9 +154,9 @@ impl Crawl {
         self.gap = (self.gap * 2).min(MAX_GAP);
     }
 
-    /// Takes over the figures of an earlier run or another worker.
-    pub fn restore(&mut self, gap: Duration, answer_time: Option<Duration>) {
+    /// Takes over the gap of an earlier run or another worker.
+    #[cfg_attr(not(any(feature = "file", feature = "redis")), allow(dead_code))]
+    pub fn adopt(&mut self, gap: Duration) {
         self.gap = gap.clamp(MIN_GAP, MAX_GAP);
-        self.answer_time = answer_time.unwrap_or(self.answer_time);
     }
 }

@@ -6,10 +6,7 @@
 
 use std::time::Duration;
 
-use crate::{
-    base::{Mark, Time},
-    model::snapshot,
-};
+use crate::base::{Mark, Time};
 
 /// Fewer accepted calls than this are no evidence, and are added to the next cycle.
 const MIN_CALLS: i64 = 10;
@@ -84,8 +81,8 @@ impl Cycles {
             && (0..=2).contains(&(self.accepted - self.accepted_before))
     }
 
-    pub fn on_send(&mut self) {
-        self.accepted += 1;
+    pub fn on_send(&mut self, calls: i64) {
+        self.accepted = self.accepted.saturating_add(calls);
     }
 
     pub fn on_not_accepted(&mut self) {
@@ -180,42 +177,6 @@ impl Cycles {
         };
         cycle
     }
-
-    pub fn snapshot(&self) -> snapshot::Cycle {
-        snapshot::Cycle {
-            began: self.began,
-            accepted: self.accepted,
-            accepted_before: self.accepted_before,
-            recoveries: self.recoveries,
-            first_refused: self.burst.map(|burst| burst.first),
-            refusals: self.burst.map_or(0, |burst| burst.refusals),
-            last_scout: self.burst.and_then(|burst| burst.last_scout),
-            was_crowded: self.burst.is_some_and(|burst| burst.was_crowded),
-        }
-    }
-
-    pub fn restored(saved: snapshot::Cycle) -> Cycles {
-        let snapshot::Cycle {
-            began,
-            recoveries,
-            refusals,
-            last_scout,
-            was_crowded,
-            ..
-        } = saved;
-        Cycles {
-            began,
-            accepted: snapshot::count(saved.accepted),
-            accepted_before: snapshot::count(saved.accepted_before),
-            recoveries,
-            burst: saved.first_refused.map(|first| Burst {
-                first,
-                refusals,
-                last_scout,
-                was_crowded,
-            }),
-        }
-    }
 }
 
 #[cfg(test)]
@@ -225,7 +186,7 @@ mod tests {
 
     /// 20 calls are accepted from `start` on, the next is refused, and a scout is accepted at `end`.
     fn run(cycles: &mut Cycles, start: f64, end: f64, was_crowded: bool) -> Option<Cycle> {
-        (0..20).for_each(|_| cycles.on_send());
+        (0..20).for_each(|_| cycles.on_send(1));
         cycles.on_burst(
             Mark {
                 seq: 100,

@@ -9,4 +9,6 @@ mod discovery;
 mod pace;
 mod slow_start;
 
+#[cfg(feature = "redis")]
+pub(crate) use self::discovery::shared::Report;
 pub(crate) use self::discovery::{Discovery, Traffic};

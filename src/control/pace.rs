@@ -13,7 +13,7 @@ use std::time::Duration;
 use super::cycle::Cycle;
 use crate::{
     base::{Time, Trial, scale, seconds},
-    model::snapshot,
+    model::snapshot::Rise,
 };
 
 const FIRST_LIFE: Duration = Duration::from_secs(15 * 60);
@@ -48,16 +48,7 @@ pub(crate) struct Pace {
     /// In calls a second.
     estimate: f64,
     trial: Trial,
-    /// About how many calls the host accepts at once.
-    depth: i64,
-    /// How long the pace has kept calls waiting since a refusal last showed the limit.
-    kept: Duration,
-    /// A refusal has come since then that the pace does not explain, so single refusals may be chance.
-    has_met_chance: bool,
-    /// The time for each call in the last cycle.
-    last_gap: Duration,
-    /// The time for each call in the cycle that started the pace.
-    first_gap: Duration,
+    pub rise: Rise,
 }
 
 /// A window that is pushed to its limit accepts the same number each time, give or take a call at its edges.
@@ -76,11 +67,12 @@ impl Pace {
         let mut pace = Pace {
             estimate: cycle.rate(),
             trial: Trial::begin(now),
-            depth,
-            kept: Duration::ZERO,
-            has_met_chance: false,
-            last_gap: seconds(1.0 / cycle.rate()),
-            first_gap: seconds(1.0 / cycle.rate()),
+            rise: Rise {
+                depth,
+                last_gap: seconds(1.0 / cycle.rate()),
+                first_gap: seconds(1.0 / cycle.rate()),
+                ..Rise::default()
+            },
         };
         if repeats_count(cycle) && !cycle.is_weak || cycle.accepted == cycle.accepted_before {
             pace.confirm(now);
@@ -94,7 +86,7 @@ impl Pace {
 
     /// The time that the host's depth of calls takes at the estimate.
     fn depth_time(&self) -> Duration {
-        seconds(self.depth as f64 / self.estimate)
+        seconds(self.rise.depth as f64 / self.estimate)
     }
 
     fn confirm(&mut self, now: Time) {
@@ -112,33 +104,33 @@ impl Pace {
 
     /// The time between calls.
     pub fn gap(&self) -> Duration {
-        seconds(1.0 / (self.estimate * self.speed(self.kept))).min(MAX_GAP)
+        seconds(1.0 / (self.estimate * self.speed(self.rise.kept))).min(MAX_GAP)
     }
 
     pub fn has_ended(&self, now: Time) -> bool {
-        let has_sunk = self.estimate * self.first_gap.as_secs_f64() < LEAST_OF_FIRST;
-        !self.trial.is_alive(FIRST_LIFE, now) || self.speed(self.kept) > LIMIT_GONE || has_sunk
+        let has_sunk = self.estimate * self.rise.first_gap.as_secs_f64() < LEAST_OF_FIRST;
+        !self.trial.is_alive(FIRST_LIFE, now) || self.speed(self.rise.kept) > LIMIT_GONE || has_sunk
     }
 
     /// A call left that the pace had kept waiting for this long.
     pub fn on_kept(&mut self, wait: Duration) {
-        self.kept = self.kept.saturating_add(wait);
+        self.rise.kept = self.rise.kept.saturating_add(wait);
     }
 
     /// Another cycle has ended in a refusal.
     pub fn on_cycle(&mut self, cycle: Cycle, now: Time) {
-        let last_gap = std::mem::replace(&mut self.last_gap, seconds(1.0 / cycle.rate()));
+        let last_gap = std::mem::replace(&mut self.rise.last_gap, seconds(1.0 / cycle.rate()));
         let repeats_rate = (cycle.rate() * last_gap.as_secs_f64() - 1.0).abs() < SAME_RATE;
-        let was_over_estimate = self.speed(self.kept) > 1.0;
-        let is_sure =
-            !cycle.is_weak || repeats_count(cycle) && (was_over_estimate || !self.has_met_chance);
+        let was_over_estimate = self.speed(self.rise.kept) > 1.0;
+        let is_sure = !cycle.is_weak
+            || repeats_count(cycle) && (was_over_estimate || !self.rise.has_met_chance);
         let was_near_estimate = self.speed_a_depth_ago() < NEAR_ESTIMATE;
 
-        if self.has_met_chance && repeats_rate && !repeats_count(cycle) {
+        if self.rise.has_met_chance && repeats_rate && !repeats_count(cycle) {
             // Cycles of different lengths have one rate only at a bucket, which keeps refilling during a hold.
             self.restart_from(cycle.rate());
             self.trial.confirm(now);
-        } else if was_over_estimate && (is_sure || was_near_estimate && !self.has_met_chance) {
+        } else if was_over_estimate && (is_sure || was_near_estimate && !self.rise.has_met_chance) {
             self.on_limit_found(cycle, is_sure, now);
         } else {
             self.on_unexpected_refusal(cycle, is_sure, was_over_estimate);
@@ -147,13 +139,13 @@ impl Pace {
 
     /// A limit lets its depth of calls through before it refuses, so this is about the speed at which it was reached.
     fn speed_a_depth_ago(&self) -> f64 {
-        self.speed(self.kept.saturating_sub(self.depth_time()))
+        self.speed(self.rise.kept.saturating_sub(self.depth_time()))
     }
 
     fn restart_from(&mut self, estimate: f64) {
         self.estimate = estimate;
-        self.kept = Duration::ZERO;
-        self.has_met_chance = false;
+        self.rise.kept = Duration::ZERO;
+        self.rise.has_met_chance = false;
     }
 
     /// The rise has reached the limit.
@@ -172,77 +164,45 @@ impl Pace {
     /// rate, but at most a fifth lower. Otherwise only the first such refusal lowers it, and only if the pace was
     /// not over it. Each further one hastens the rise, since a real limit then shows itself and chance does not.
     fn on_unexpected_refusal(&mut self, cycle: Cycle, is_sure: bool, was_over_estimate: bool) {
-        let is_first = !self.has_met_chance;
+        let is_first = !self.rise.has_met_chance;
         if is_sure {
             // A cycle measures our own pacing too, so on its own it would sink the estimate each time.
             self.restart_from(cycle.rate().max(self.estimate * (1.0 - MAX_CORRECTION)));
         } else if is_first && !was_over_estimate {
             self.estimate *= MARGIN;
         }
-        self.has_met_chance = true;
+        self.rise.has_met_chance = true;
         if is_first {
             return;
         }
         if self.trial.is_confirmed() {
             // The rise keeps its place, and goes on twice as fast.
             self.trial.weaken();
-            self.kept /= 2;
+            self.rise.kept /= 2;
         } else {
-            self.kept = self.kept.saturating_add(self.kept / 4);
+            self.rise.kept = self.rise.kept.saturating_add(self.rise.kept / 4);
         }
     }
 
-    pub fn snapshot(&self) -> snapshot::Pace {
-        let Pace {
-            depth,
-            kept,
-            first_gap,
-            last_gap,
-            has_met_chance,
-            ..
-        } = *self;
-        snapshot::Pace {
-            gap: seconds(1.0 / self.estimate),
-            trial: self.trial.snapshot(),
-            depth,
-            first_gap,
-            last_gap,
-            kept,
-            has_met_chance,
-        }
+    /// The time between calls at the rate that was measured.
+    #[cfg_attr(not(any(feature = "file", feature = "redis")), allow(dead_code))]
+    pub fn measured_gap(&self) -> Duration {
+        seconds(1.0 / self.estimate)
     }
 
-    pub fn restored(saved: snapshot::Pace) -> Pace {
+    /// The pace of an earlier run or another worker. Unless refusals confirmed it lately, it is an untested guess that begins
+    /// now.
+    #[cfg_attr(not(any(feature = "file", feature = "redis")), allow(dead_code))]
+    pub fn adopted(gap: Duration, trial: Option<Trial>, now: Time) -> Pace {
+        let gap = gap.clamp(Duration::from_micros(1), MAX_GAP);
+        let trial = trial.filter(|trial| trial.is_alive(FIRST_LIFE, now));
         Pace {
-            estimate: 1.0 / saved.gap.as_secs_f64().max(1e-6),
-            trial: Trial::restored(saved.trial),
-            depth: snapshot::count(saved.depth),
-            kept: saved.kept,
-            first_gap: if saved.first_gap.is_zero() {
-                saved.gap
-            } else {
-                saved.first_gap
+            estimate: 1.0 / gap.as_secs_f64(),
+            trial: trial.unwrap_or(Trial::begin(now)),
+            rise: Rise {
+                first_gap: gap,
+                ..Rise::default()
             },
-            last_gap: saved.last_gap,
-            has_met_chance: saved.has_met_chance,
-        }
-    }
-}
-
-impl snapshot::Pace {
-    /// The pace of an earlier run. Unless refusals confirmed it lately, it is an untested guess that begins now.
-    pub(crate) fn starting_point(
-        gap: Duration,
-        trial: Option<snapshot::Trial>,
-        now: Time,
-    ) -> snapshot::Pace {
-        let trial = trial
-            .map(Trial::restored)
-            .filter(|trial| trial.is_alive(FIRST_LIFE, now));
-        snapshot::Pace {
-            gap: gap.min(MAX_GAP),
-            trial: trial.unwrap_or(Trial::begin(now)).snapshot(),
-            ..Default::default()
         }
     }
 }

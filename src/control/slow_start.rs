@@ -66,15 +66,6 @@ impl SlowStart {
     pub fn skip(&mut self) {
         self.accepted = u32::MAX;
     }
-
-    pub fn accepted(&self) -> u32 {
-        self.accepted
-    }
-
-    /// Other workers have had calls accepted too.
-    pub fn restore(&mut self, accepted: u32) {
-        self.accepted = accepted;
-    }
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ pub(crate) mod robots;
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use crate::model::Denial;
+use crate::model::{Denial, Failure};
 
 /// The error type of the service. The inner service's errors pass through it unwrapped.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -25,16 +25,6 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub struct Error {
     host: Arc<str>,
     failure: Failure,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Failure {
-    Denied(Denial),
-    WaitTooLong { needs: Option<Duration> },
-    QueueFull { limit: usize },
-    TableFull { limit: usize },
-    NameTooLong,
-    StoreUnavailable,
 }
 
 impl Error {

@@ -240,7 +240,7 @@ fn set(draft: &mut Draft, field: Field, text: &str, milliseconds: bool) -> bool 
             true
         }
         Field::Partition => {
-            draft.partition = Some(Id::exactly(text.as_bytes()));
+            draft.partition = Some(Id::of_key(text.as_bytes()).narrow());
             true
         }
         Field::Bucket => true,

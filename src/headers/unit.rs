@@ -56,6 +56,7 @@ impl Unit {
     }
 
     /// A unit as a store has it. The name may have been cut, so the id comes beside it.
+    #[cfg_attr(not(any(feature = "file", feature = "redis")), allow(dead_code))]
     pub(crate) fn stored(id: Id, name: &str) -> Unit {
         Unit {
             id,

@@ -1,17 +1,10 @@
 //! Holds, the scouts that end them, and giving up.
 
-mod fleet;
-
 use std::time::Duration;
-
-use arrayvec::ArrayVec;
 
 use crate::{
     base::{Id, Mark, Scouts, Time},
-    model::{
-        Call, Context, Denial, History, Permit, Reason, Rules, WHOLE_HOST, Wait, check_pause,
-        snapshot,
-    },
+    model::{Call, Context, Denial, History, Part, Permit, Reason, Rules, Wait, check_pause},
 };
 
 /// The default backoff reaches its maximum with this refusal in a row.
@@ -91,7 +84,7 @@ pub(crate) struct Hold {
     is_abandoned: bool,
     /// The host's next sequence number when a call was last refused for the first or second time.
     last_fresh_refusal: u64,
-    suspects: ArrayVec<Suspect, MAX_SUSPECTS>,
+    suspects: Vec<Suspect>,
 }
 
 /// A route that was refused and has had no call accepted since.
@@ -105,6 +98,14 @@ struct Suspect {
 }
 
 impl Hold {
+    /// A hold that lets calls go without a first scout.
+    pub fn open() -> Hold {
+        Hold {
+            is_accepting: true,
+            ..Hold::default()
+        }
+    }
+
     pub fn until(&self) -> Time {
         self.until
     }
@@ -122,8 +123,9 @@ impl Hold {
         self.streak > 0 && self.streak.is_multiple_of(SCOUTS_PER_OLDEST) && !self.gave_up(false)
     }
 
-    pub fn scout_rank(&self, call: &Call, order: u64) -> ScoutRank {
+    pub fn scout_rank(&self, call: &Call) -> ScoutRank {
         let History {
+            order,
             refusals,
             as_scout,
             is_to_blame,
@@ -190,8 +192,10 @@ impl Hold {
         self.is_abandoned || self.streak >= PATIENT_REFUSALS || !is_patient && is_long_enough
     }
 
+    /// `part` is what the hold covers.
     pub fn check(
         &self,
+        part: Part,
         call: &Call,
         rules: &Rules,
         now: Time,
@@ -217,12 +221,12 @@ impl Hold {
         if self.until > self.provoked_until {
             check_pause(self.until, call, rules, now)?;
         }
-        wait.firm(self.until, Reason::Hold, WHOLE_HOST);
+        wait.firm(self.until, Reason::Hold, part);
         if self.streak > 1 {
             // A scout has been refused, which confirms that the others would be too.
-            wait.soft(self.scouts.next(), Reason::Scout, WHOLE_HOST);
+            wait.soft(self.scouts.next(), Reason::Scout, part);
         } else {
-            wait.untested(self.scouts.next(), Reason::Scout, WHOLE_HOST);
+            wait.untested(self.scouts.next(), Reason::Scout, part);
         }
         Ok(())
     }
@@ -264,7 +268,7 @@ impl Hold {
         self.began.at > Time::PAST
     }
 
-    fn left_before_hold(&self, permit: &Permit) -> bool {
+    pub fn left_before_hold(&self, permit: &Permit) -> bool {
         permit.seq < self.began.seq || permit.admitted < self.began.at
     }
 
@@ -298,7 +302,7 @@ impl Hold {
             suspect.has_scouted |= is_scout;
             return;
         }
-        if self.suspects.is_full() {
+        if self.suspects.len() == MAX_SUSPECTS {
             self.suspects.remove(0);
         }
         self.suspects.push(Suspect {
@@ -348,39 +352,24 @@ impl Hold {
         self.provoked_until = self.until;
     }
 
+    pub fn is_provoked(&self) -> bool {
+        self.provoked_until >= self.until
+    }
+
+    /// All who share the host have together met this many bursts of refusals in a row. The store may not have heard of our
+    /// latest yet.
+    #[cfg(feature = "redis")]
+    pub fn hear_streak(&mut self, streak: u32, rules: &Rules, now: Time) {
+        self.streak = if self.until > now {
+            self.streak.max(streak)
+        } else {
+            streak
+        };
+        self.is_abandoned |= rules.crawler && self.gave_up(rules.patient);
+    }
+
     /// Only a crawler gives a host up for good.
     pub fn on_new_rules(&mut self, rules: &Rules) {
         self.is_abandoned &= rules.crawler;
-    }
-
-    pub fn snapshot(&self) -> snapshot::Hold {
-        snapshot::Hold {
-            until: self.until,
-            provoked_until: self.provoked_until,
-            began: self.began,
-            is_accepting: self.is_accepting,
-            scouts: self.scouts.snapshot(),
-            streak: self.streak,
-            spent_calls: self.spent_calls,
-            accepted_through: self.accepted_through,
-            is_abandoned: self.is_abandoned,
-        }
-    }
-
-    /// What tells whether one call or route is to blame stays this worker's own.
-    pub fn restore(&mut self, saved: &snapshot::Hold) {
-        *self = Hold {
-            until: saved.until,
-            provoked_until: saved.provoked_until,
-            began: saved.began,
-            is_accepting: saved.is_accepting,
-            scouts: Scouts::restored(saved.scouts),
-            streak: saved.streak,
-            spent_calls: saved.spent_calls,
-            accepted_through: saved.accepted_through,
-            is_abandoned: saved.is_abandoned,
-            last_fresh_refusal: self.last_fresh_refusal,
-            suspects: self.suspects.take(),
-        };
     }
 }

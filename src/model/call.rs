@@ -2,7 +2,10 @@
 
 use smallvec::SmallVec;
 
-use super::route::Route;
+use super::{
+    part::{Part, Scope},
+    route::Route,
+};
 use crate::base::{Id, Mark, amount};
 
 /// The costs that a call states, by unit.
@@ -10,6 +13,10 @@ pub(crate) type Costs = SmallVec<[(Id, u64); 2]>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Call {
+    /// Whose budget it spends.
+    pub scope: Scope,
+    /// In whose turn it goes, if the user says.
+    pub tenant: Option<Flow>,
     /// Calls on one route draw on the same quotas, cost the same, and are refused alike.
     pub route: Route,
     /// The host that it is for, if that is a member of a group.
@@ -17,9 +24,20 @@ pub(crate) struct Call {
     pub form: Form,
     pub bulk: bool,
     pub costs: Costs,
-    /// The account that it is entered in under each written limit, or `None` where the limit does not apply to it.
-    pub accounts: SmallVec<[Option<Id>; 4]>,
+    pub limit_keys: LimitKeys,
     pub history: History,
+}
+
+/// A call's key under each written limit, or `None` where the limit does not apply to it. Under a limit that has no keys it is
+/// [`Id::EMPTY`].
+pub(crate) type LimitKeys = SmallVec<[Option<Id>; 2]>;
+
+/// Calls that take turns with others as one, and go in their own order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Flow {
+    pub id: Id,
+    /// Its share of each round, at least 1.
+    pub weight: u32,
 }
 
 /// HEAD and conditional calls are often free, so their cost is learned apart from that of their route's others.
@@ -34,14 +52,24 @@ impl Call {
     /// An ordinary call that states no cost, under a policy with no written limits.
     pub fn on(route: Route) -> Call {
         Call {
+            scope: Scope::NONE,
+            tenant: None,
             route,
             member: None,
             form: Form::Plain,
             bulk: false,
             costs: Costs::new(),
-            accounts: SmallVec::new(),
+            limit_keys: LimitKeys::new(),
             history: History::default(),
         }
+    }
+
+    /// Its tenant, or else its scope and route.
+    pub fn flow(&self) -> Flow {
+        self.tenant.unwrap_or_else(|| Flow {
+            id: self.scope.id().and_id(self.route.declared_instance()),
+            weight: 1,
+        })
     }
 
     /// Calls with the same key are taken to cost the same.
@@ -66,6 +94,12 @@ pub(crate) fn cost_in(costs: &Costs, unit: Id) -> Option<i64> {
 pub(crate) struct History {
     /// `None` for a call that is only asked about.
     pub arrived: Option<Mark>,
+    /// Its place in the host's order of arrival, which a retry keeps.
+    pub order: u64,
+    /// It has had a turn in the queue, which a retry need not wait for again.
+    pub has_had_turn: bool,
+    /// The part for which a store last deferred it. The rules here may not know that it draws on that.
+    pub deferred_on: Option<Part>,
     /// How many other endpoints it waits for as well.
     pub alternatives: usize,
     pub refusals: u32,

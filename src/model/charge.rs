@@ -1,7 +1,5 @@
 //! What an attempt is charged, and what is kept to settle that charge.
 
-use std::time::Duration;
-
 use crate::base::{Id, Time};
 
 /// What one attempt was charged on one quota.
@@ -17,8 +15,10 @@ pub(crate) struct Charge {
     pub done: i64,
     /// The quota's lowest count as the call left.
     pub witness: Option<Witness>,
-    /// How many calls other workers had sent on the quota by then. It wraps.
+    /// How many calls a store had granted to others on the quota by then. It wraps.
     pub others: u32,
+    /// A store granted the call while others were in flight, whose answers we may not hear.
+    pub has_company: bool,
 }
 
 impl Charge {
@@ -62,11 +62,7 @@ pub(crate) struct Witness {
 /// What one attempt was charged under one limit.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Spent {
-    /// The limit's position in the rules. They may be replaced once the attempt has left, so what is needed after that
-    /// is copied here.
-    pub limit: usize,
     pub unit: Id,
-    pub per: Duration,
     pub account: Id,
     pub cost: i64,
 }

@@ -8,8 +8,11 @@ use crate::base::Time;
 pub(crate) struct Context<'a> {
     pub rules: &'a Rules,
     pub timing: &'a Timing,
-    /// The number of workers that each pace themselves.
+    /// The number of clients that each take an equal part of the budget, because the store that they share is out of reach.
     pub share: u32,
+    /// A store counts the quotas, limits, gaps and places, and has the last word on each call. The rules then keep no call
+    /// waiting for those.
+    pub store_decides: bool,
     pub now: Time,
 }
 
@@ -23,14 +26,4 @@ pub(crate) struct Observation<'a> {
     pub next_seq: u64,
     /// The host's other calls in flight.
     pub in_flight: u32,
-    pub fleet: Option<Peers>,
-}
-
-/// What a worker knows of the rest of its fleet.
-#[derive(Clone, Copy)]
-pub(crate) struct Peers {
-    /// The other workers' calls in flight.
-    pub others_in_flight: u32,
-    /// The others are out of reach.
-    pub is_alone: bool,
 }

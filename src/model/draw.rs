@@ -7,33 +7,33 @@ use crate::base::Id;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Draw {
     pub quota: Id,
-    pub counter: Counter,
+    pub counter: CountedBy,
 }
 
 /// Answers that state the same figures need not state one count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Counter {
-    Shared,
-    OfRoute,
+pub(crate) enum CountedBy {
+    All,
+    Route,
     /// Each first id in a path has its own, on whatever route.
-    OfOwner,
+    Owner,
 }
 
 impl Draw {
     pub fn shared(quota: Id) -> Draw {
         Draw {
             quota,
-            counter: Counter::Shared,
+            counter: CountedBy::All,
         }
     }
 
     /// The id of the meter that keeps this count for a call on `route`.
     pub fn meter(self, route: &Route) -> Id {
         match (self.counter, route.owner) {
-            (_, Some(Owner::Declared(owner))) | (Counter::OfOwner, Some(Owner::FirstId(owner))) => {
+            (_, Some(Owner::Declared(owner))) | (CountedBy::Owner, Some(Owner::FirstId(owner))) => {
                 self.quota.and_id(owner)
             }
-            (Counter::OfRoute, _) => self.quota.and_id(route.id),
+            (CountedBy::Route, _) => self.quota.and_id(route.id),
             _ => self.quota,
         }
     }

@@ -4,14 +4,16 @@ use foldhash::HashMap;
 use std::time::Duration;
 
 use super::{call::Call, part::Part, wait::Reason};
-use crate::base::{Id, Time, scale};
+use crate::base::{Time, scale};
 
-/// Waiting calls that all need the same things.
+/// Waiting calls of one kind.
 pub(crate) struct Ahead {
     /// One of them, with their average cost.
     pub call: Call,
     pub calls: usize,
     pub reason: Option<Reason>,
+    /// They seem to have the same keys and owner.
+    pub is_alike: bool,
 }
 
 /// When a call is likely to go, and what keeps it longest.
@@ -29,13 +31,13 @@ impl Estimate {
     }
 }
 
-/// What the calls ahead will take, by the key of each part.
-#[derive(Default)]
-pub(crate) struct Backlog(pub HashMap<Id, i64>);
+/// What the calls ahead will take of each part.
+#[derive(Clone, Default)]
+pub(crate) struct Backlog(pub HashMap<Part, i64>);
 
 impl Backlog {
     pub fn of(&self, part: Part) -> i64 {
-        self.0.get(&part.key()).copied().unwrap_or(0)
+        self.0.get(&part).copied().unwrap_or(0)
     }
 }
 

@@ -7,7 +7,7 @@ mod charge;
 mod context;
 mod draw;
 mod estimate;
-mod news;
+pub(crate) mod exchange;
 mod part;
 mod permit;
 mod quota_view;
@@ -21,20 +21,19 @@ mod wait;
 pub(crate) use self::{
     answer::{Answer, AnswerKind, Dated, Ending},
     backoff::{backoff_after_error, check_pause, hold_length, with_jitter},
-    call::{AverageCost, Call, Costs, Form, History, cost_in},
+    call::{AverageCost, Call, Costs, Flow, Form, History, LimitKeys, cost_in},
     charge::{Basis, Charge, Payer, Spent, Witness},
-    context::{Context, Observation, Peers},
-    draw::{Counter, Draw},
+    context::{Context, Observation},
+    draw::{CountedBy, Draw},
     estimate::{Ahead, Backlog, Estimate, further_rounds},
-    news::{Intake, News, QuotaNews, Stated},
-    part::{Need, Part, Take},
+    part::{Part, Resource, Scope},
     permit::Permit,
     quota_view::QuotaView,
     route::{ALL_ROUTES, Owner, Route},
-    rules::{Rules, WrittenLimit},
+    rules::{Rules, Split, WrittenLimit},
     terms::{Kind, Terms},
     timing::Timing,
-    wait::{Claimed, Claims, Denial, Grounds, NO_CLAIM, WHOLE_HOST, Wait},
+    wait::{Denial, Failure, Wait},
 };
 pub use self::{
     rules::{HoldCovers, Pacing},

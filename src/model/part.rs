@@ -1,54 +1,62 @@
-//! The things that calls use up.
+//! The things that calls need, and may have to wait for.
 
-use std::time::Duration;
+use std::fmt;
 
 use crate::base::Id;
 
-/// Something that calls use up, and that workers may therefore have to take turns at.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Part {
-    /// The host itself: its pace, its places for calls in flight, and the right to scout.
-    Host,
-    Quota(Id),
-    Account(Id, Duration),
-    Barrier(Id),
-}
+/// A part of a host that has its own budget, such as the calls of one credential. It is half of a SHA-256 of what names it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Scope(pub u128);
 
-impl Part {
-    /// Its name among the fleet's totals, and in the line of waiting workers.
-    pub fn key(self) -> Id {
-        match self {
-            Part::Host => Id::EMPTY,
-            Part::Quota(id) => id,
-            Part::Account(id, per) => id.and_number(per.as_micros() as u64),
-            Part::Barrier(id) => id.and("barrier"),
-        }
+impl Scope {
+    /// The scope of calls that are in no other. No hash comes to this.
+    pub const NONE: Scope = Scope(0);
+
+    pub fn id(self) -> Id {
+        Id::from_number(self.0 as u64)
     }
 }
 
-/// What some calls take of one part.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Take {
-    pub part: Part,
-    pub calls: u32,
-    pub amount: i64,
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
 }
 
-/// What a call that may go needs of one part.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Need {
-    pub part: Part,
-    pub cost: i64,
-    /// How much of the part could go at this moment, the call included.
-    pub room: i64,
+/// Something that a call needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Part {
+    /// The end of a hold that covers all scopes, and of the scouting after it.
+    Host,
+    /// The same for the call's own scope, and the scope's pace and places for calls in flight.
+    Scope,
+    /// One count of a quota that the server states for the scope.
+    Quota(Id),
+    /// The right to go ahead of others on a route of the scope.
+    ProbeGate(Id),
+    /// Room under a written limit. The id tells the scope and the key apart.
+    Account(Id),
+    /// A turn to ask the store.
+    Store,
 }
 
-impl Need {
-    pub(crate) fn new(part: Part, cost: i64, room: i64) -> Need {
-        Need {
-            part,
-            cost,
-            room: room.max(cost),
+/// A [`Part`] with the scope that it belongs to, which makes it unique in its host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Resource {
+    scope: Id,
+    pub part: Part,
+}
+
+impl Part {
+    /// The part as a call in this scope needs it.
+    pub fn of(self, scope: Scope) -> Resource {
+        let scope = match self {
+            Part::Host | Part::Account(_) | Part::Store => Scope::NONE,
+            Part::Scope | Part::Quota(_) | Part::ProbeGate(_) => scope,
+        };
+        Resource {
+            scope: scope.id(),
+            part: self,
         }
     }
 }

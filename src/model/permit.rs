@@ -3,15 +3,20 @@
 use smallvec::SmallVec;
 use std::time::Duration;
 
-use super::charge::{Charge, Spent};
+use super::{
+    charge::{Charge, Spent},
+    part::{Part, Scope},
+};
 use crate::base::{Id, Mark, Time};
 
 /// Permission for one attempt, and what was known when it was given.
 #[derive(Clone, Debug)]
 pub(crate) struct Permit {
-    pub generation: u32,
-    /// Its place among all the host's attempts.
+    pub scope: Scope,
+    /// Its place among all the host's attempts, and among those of its scope.
     pub seq: u64,
+    pub seq_in_scope: u64,
+    pub is_bulk: bool,
     pub route: Id,
     pub member: Option<Id>,
     pub cost_key: Id,
@@ -22,23 +27,25 @@ pub(crate) struct Permit {
     pub level: u32,
     /// It was admitted although a guess capped the calls in flight below that.
     pub is_over_cap: bool,
+    /// Set if a store has granted it. It may leave from then on, which may lie ahead.
+    pub granted_for: Option<Time>,
     /// The least time between the previous departure and this one.
     pub gap: Duration,
     /// The same for the previous departure under one quota: the quota that spaces it furthest, and by how much.
     pub quota_gap: Option<(Id, Duration)>,
     /// The last call to have left when this one was admitted.
     pub follows: Option<u64>,
-    /// The barrier that would hold its route.
-    pub route_barrier: Id,
-    /// The barrier that it passed as a scout.
-    pub barrier: Option<Id>,
+    /// The probe gate that would hold its route.
+    pub route_gate: Id,
+    /// The probe gate that it passed as a scout.
+    pub gate: Option<Id>,
     /// It went although the quotas that it was guessed to draw on had nothing for it, to test that guess.
     pub is_test: bool,
     /// An earlier attempt of its call ended in a fault.
     pub has_failed_before: bool,
     pub charges: SmallVec<[Charge; 2]>,
     /// What it was charged under each written limit.
-    pub written: SmallVec<[Spent; 2]>,
+    pub written: SmallVec<[Spent; 1]>,
 }
 
 impl Permit {
@@ -49,18 +56,19 @@ impl Permit {
         }
     }
 
-    pub fn departed(&self) -> Time {
-        self.departed
-    }
-
-    /// Makes every state treat this permit as none of its own, once its place has been given up.
-    pub fn cancel(&mut self) {
-        self.generation = !self.generation;
+    /// The quotas, accounts and gate that it took something of.
+    pub fn parts(&self) -> impl Iterator<Item = Part> {
+        let quotas = self.charges.iter().map(|charge| Part::Quota(charge.meter));
+        let accounts = self
+            .written
+            .iter()
+            .map(|spent| Part::Account(spent.account));
+        quotas.chain(accounts).chain(self.gate.map(Part::ProbeGate))
     }
 
     /// Whether it went ahead of others to find out about its route or quota.
     pub fn is_scout(&self) -> bool {
-        self.barrier.is_some() || self.charges.iter().any(Charge::is_scouts)
+        self.gate.is_some() || self.charges.iter().any(Charge::is_scouts)
     }
 
     /// Whether its departure must be confirmed even if it leaves at once.

@@ -67,7 +67,7 @@ impl Route {
             // Numbers, UUIDs, hashes and most tokens have a digit.
             let name = if has_digit && !is_version(segment) {
                 if route.owner.is_none() && !is_date(segment) {
-                    route.owner = Some(Owner::FirstId(Id::exactly(segment)));
+                    route.owner = Some(Owner::FirstId(Id::of_key(segment)));
                 }
                 Id::EMPTY
             } else {
@@ -109,14 +109,18 @@ impl Route {
             .map_or(self.id, |owner| self.id.and_id(owner))
     }
 
-    /// The id of the barrier that stands before the route while a refusal holds it.
-    pub fn barrier(&self) -> Id {
-        let held = if self.has_declared_owner() {
+    /// Stands for this route, and for its owner too if the policy declares one.
+    pub fn declared_instance(&self) -> Id {
+        if self.has_declared_owner() {
             self.instance()
         } else {
             self.id
-        };
-        held.and("held")
+        }
+    }
+
+    /// The id of the probe gate that stands before the route while a refusal holds it.
+    pub fn gate(&self) -> Id {
+        self.declared_instance().and("held")
     }
 
     /// All routes, those with its method, those with its first segment, and those with its method and each of its
@@ -203,8 +207,8 @@ mod tests {
     fn the_hashes_never_change() {
         let route = Route::of_path("GET", "/users/17");
         assert_eq!(
-            [route.id, route.instance()].map(Id::as_number),
-            [2_481_509_721, 2_123_146_796]
+            [route.id, route.instance(), route.instance().narrow()].map(Id::as_number),
+            [2_481_509_721, 5_375_206_540_058_601_004, 2_123_146_796]
         );
     }
 }

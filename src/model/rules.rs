@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use smallvec::SmallVec;
-
 use crate::{base::Id, headers::Unit};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -11,7 +9,7 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// How what is left of a stated quota is spread over the time until its reset.
 ///
 /// Spreading never fails a call. At its [`max_wait`](crate::Policy::max_wait), a call for which the quota has room goes.
-/// Only a worker that has lost Redis keeps to its gaps, since they are what keeps the fleet within the quota.
+/// Only a worker that shares the quota through Redis keeps to its gaps, since it cannot see what the others mean to send.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pacing {
@@ -48,20 +46,24 @@ pub(crate) struct WrittenLimit {
     pub unit: Unit,
     pub count: u64,
     pub per: Duration,
-    /// With `per`, the name of its account. For a limit on all calls it is the unit's id.
+    /// What the limit is known by in a store and across a change of policy: its name, or else its terms.
     pub id: Id,
+    /// What releases before 0.3 knew it by, with `per`.
+    pub narrow_id: Id,
+    pub split: Split,
+    /// Each value of a key has the whole limit.
+    pub has_keys: bool,
+    /// It applies only to some calls.
+    pub is_selective: bool,
 }
 
-impl WrittenLimit {
-    /// A limit on all calls.
-    pub fn new(unit: Unit, count: u64, per: Duration) -> WrittenLimit {
-        WrittenLimit {
-            unit,
-            count,
-            per,
-            id: unit.id(),
-        }
-    }
+/// Which calls share an account under a written limit, apart from its keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Split {
+    AcrossScopes,
+    /// The policy has no scopes, so only the endpoints of a failover can have an account each.
+    ByEndpoint,
+    ByScope,
 }
 
 #[derive(Clone, Debug)]
@@ -89,8 +91,12 @@ pub(crate) struct Rules {
     pub crawler: bool,
     /// A host that has never been held gets no scout, and no host a slow start.
     pub starts_at_full_speed: bool,
-    /// Learn quotas, a pace and a cap from answers. Without it, only holds and written limits keep calls back.
-    pub learns: bool,
+    /// The policy splits the host into scopes.
+    pub has_scopes: bool,
+    pub hold_covers: HoldCovers,
+    pub max_queued: usize,
+    /// Calls fail while the store is out of reach.
+    pub requires_store: bool,
 }
 
 impl Rules {
@@ -111,16 +117,6 @@ impl Rules {
     /// Whether a call fails instead of waiting for a reset that is this far off.
     pub fn is_too_far(&self, wait: Duration, is_bulk: bool) -> bool {
         wait > DAY.max(self.max_pause) && !self.waits_for_any_quota(is_bulk)
-    }
-
-    /// How long spending can count under the written limits, if there are any.
-    pub fn longest_span(&self) -> Option<Duration> {
-        self.limits.iter().map(|limit| limit.per).max()
-    }
-
-    /// The accounts of a call whose request has not been read. It is taken to count under every written limit.
-    pub fn every_account(&self) -> SmallVec<[Option<Id>; 4]> {
-        self.limits.iter().map(|limit| Some(limit.id)).collect()
     }
 
     /// How much of a quota of this size a call must leave unspent.
@@ -158,7 +154,10 @@ impl Default for Rules {
             patient: false,
             crawler: false,
             starts_at_full_speed: false,
-            learns: true,
+            has_scopes: false,
+            hold_covers: HoldCovers::Host,
+            max_queued: 1_000_000,
+            requires_store: false,
         }
     }
 }

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::part::Part;
 use crate::{
-    base::{Id, Time, Trial},
+    base::{Time, Trial},
     headers::Unit,
 };
 
@@ -53,52 +53,6 @@ impl Reason {
     }
 }
 
-/// A set of the things that one call competes for. Its [`Wait`] gives a bit to each quota and written limit that the
-/// call draws on.
-pub(crate) type Claims = u64;
-pub(crate) const WHOLE_HOST: Claims = 1 << 63;
-/// For a wait that keeps no other call behind it.
-pub(crate) const NO_CLAIM: Claims = 0;
-
-/// What the calls further ahead in a queue lack. A call that draws on any of it waits behind them.
-#[derive(Debug, Default)]
-pub(crate) struct Claimed {
-    host: Option<Grounds>,
-    parts: foldhash::HashMap<Id, Grounds>,
-}
-
-/// Why a call is taken to lack something.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Grounds {
-    UntestedGuess,
-    /// Facts, or confirmed guesses.
-    Sure,
-}
-
-impl Claimed {
-    pub fn add(&mut self, wait: &Wait) {
-        self.host = self.host.max(wait.grounds(WHOLE_HOST));
-        for (position, part) in wait.draws.iter().enumerate() {
-            if let Some(grounds) = wait.grounds(1 << position) {
-                let known = self.parts.entry(*part).or_insert(grounds);
-                *known = grounds.max(*known);
-            }
-        }
-    }
-
-    /// The keys of the parts that some call lacks.
-    pub fn keys(&self) -> impl Iterator<Item = Id> {
-        let host = self.host.map(|_| Part::Host.key());
-        self.parts.keys().copied().chain(host)
-    }
-
-    /// The best grounds on which a call ahead lacks something that this one draws on.
-    pub fn against(&self, wait: &Wait) -> Option<Grounds> {
-        let parts = wait.draws.iter().map(|part| self.parts.get(part).copied());
-        parts.fold(self.host, Option::max)
-    }
-}
-
 /// When a call may go. Each rule pushes it later.
 #[derive(Clone, Debug)]
 pub(crate) struct Wait {
@@ -109,15 +63,15 @@ pub(crate) struct Wait {
     pub at_least: Time,
     /// When only untested guesses are left to keep it waiting.
     bound_until: Time,
+    /// Why it waits until `until`, and what it lacks for that long.
     pub reason: Reason,
+    pub lacks: Part,
     /// The correction of an earlier call's cost may bring even `at_least` forward.
     pub rests_on_estimates: bool,
-    /// The quotas and written limits that the call would draw on.
-    draws: SmallVec<[Id; 4]>,
-    /// What it lacks. Later calls that draw on any of it wait behind this one.
-    lacks: Claims,
-    /// The part of that which it lacks by facts and confirmed guesses.
-    surely_lacks: Claims,
+    /// The quotas, gates and accounts that the call would draw on, and how much of each.
+    draws: SmallVec<[(Part, i64); 3]>,
+    /// Its answer would show which quotas it needs, and it may not need those that other calls wait for.
+    pub is_in_doubt: bool,
 }
 
 impl Wait {
@@ -126,28 +80,25 @@ impl Wait {
             now,
             until: now,
             at_least: now,
+            bound_until: now,
             reason: Reason::Queue,
+            lacks: Part::Scope,
             rests_on_estimates: false,
             draws: SmallVec::new(),
-            bound_until: now,
-            lacks: 0,
-            surely_lacks: 0,
+            is_in_doubt: false,
         }
     }
 
-    /// The call draws on this quota or account. Returns the claim that stands for it.
-    pub fn draw_on(&mut self, part: Id) -> Claims {
-        // A call draws on at most 32 quotas and 16 written limits, so the bits do not run out.
-        self.draws.push(part);
-        1 << (self.draws.len() - 1)
+    /// The call would take `cost` of this part, which is returned.
+    pub fn draw_on(&mut self, part: Part, cost: i64) -> Part {
+        self.draws.push((part, cost));
+        part
     }
 
-    fn grounds(&self, claim: Claims) -> Option<Grounds> {
-        match (self.surely_lacks & claim, self.lacks & claim) {
-            (0, 0) => None,
-            (0, _) => Some(Grounds::UntestedGuess),
-            _ => Some(Grounds::Sure),
-        }
+    /// All that the call needs, and how much of each.
+    pub fn draws(&self) -> impl Iterator<Item = (Part, i64)> {
+        let of_every_call = [(Part::Host, 1), (Part::Scope, 1), (Part::Store, 1)];
+        self.draws.iter().copied().chain(of_every_call)
     }
 
     /// Takes over `guessed`, which is this wait with more added, but treats what was added as an untested guess.
@@ -155,7 +106,6 @@ impl Wait {
         *self = Wait {
             at_least: self.at_least,
             bound_until: self.bound_until,
-            surely_lacks: self.surely_lacks,
             ..guessed
         };
     }
@@ -170,18 +120,23 @@ impl Wait {
     }
 
     /// A wait that nothing shortens.
-    pub fn firm(&mut self, until: Time, reason: Reason, lacks: Claims) {
+    pub fn firm(&mut self, until: Time, reason: Reason, lacks: Part) {
         self.at_least = self.at_least.max(until);
         self.soft(until, reason, lacks);
     }
 
     /// A wait that an answer may shorten.
-    pub fn soft(&mut self, until: Time, reason: Reason, lacks: Claims) {
+    pub fn soft(&mut self, until: Time, reason: Reason, lacks: Part) {
         self.bound_until = self.bound_until.max(until);
-        if until > self.now {
-            self.surely_lacks |= lacks;
-        }
         self.untested(until, reason, lacks);
+    }
+
+    /// A wait for a call in flight to end, whenever that is. Any wait whose end is known comes first, so add this last.
+    pub fn for_a_place(&mut self) {
+        self.bound_until = Time::NEVER;
+        if self.is_over() {
+            self.untested(Time::NEVER, Reason::Concurrency, Part::Scope);
+        }
     }
 
     /// A wait that a guess asks for. It ends with the guess's allowance, counted from `since`, so that a call
@@ -192,7 +147,7 @@ impl Wait {
         since: Time,
         trial: Trial,
         reason: Reason,
-        lacks: Claims,
+        lacks: Part,
     ) {
         let until = until.min(since + trial.allowance());
         if trial.is_confirmed() {
@@ -203,13 +158,11 @@ impl Wait {
     }
 
     /// A wait for a scout, which is short enough for any allowance.
-    pub fn untested(&mut self, until: Time, reason: Reason, lacks: Claims) {
-        if until > self.now {
-            self.lacks |= lacks;
-        }
+    pub fn untested(&mut self, until: Time, reason: Reason, lacks: Part) {
         if until > self.until {
             self.until = until;
             self.reason = reason;
+            self.lacks = lacks;
         }
     }
 }
@@ -240,4 +193,15 @@ pub(crate) enum Denial {
         cost: u64,
         limit: u64,
     },
+}
+
+/// Why a call is not sent.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Failure {
+    Denied(Denial),
+    WaitTooLong { needs: Option<Duration> },
+    QueueFull { limit: usize },
+    TableFull { limit: usize },
+    NameTooLong,
+    StoreUnavailable,
 }

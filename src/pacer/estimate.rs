@@ -1,96 +1,135 @@
 //! How long a call is likely to wait, given the calls that are ahead of it.
 //!
-//! [`State::check`] tells only when the first call in line may go. Here the calls ahead are added up for each quota and
+//! The rules' decision tells only when the first call in line may go. Here the calls ahead are added up for each quota and
 //! account, and each of those says when it will have had room for them all. The latest of those times is the estimate.
 //! No call is admitted or failed by it.
 
 use std::time::Duration;
 
-use super::State;
+use super::{
+    host::Pacer,
+    scope::{ScopeState, Step},
+};
 use crate::{
     base::{Id, Time, scale},
     model::{
-        Ahead, Backlog, Call, Denial, Estimate, Part, Reason, Route, Rules, Wait, further_rounds,
+        Ahead, Backlog, Call, Denial, Estimate, Part, Reason, Route, Scope, Wait, further_rounds,
     },
 };
 
 /// About a round trip over the internet.
 const FIRST_ANSWER_TIME: Duration = Duration::from_millis(100);
 
-impl State {
-    /// `None` if the call can go now.
-    pub fn estimate(
-        &self,
-        call: &Call,
-        ahead: &[Ahead],
-        rules: &Rules,
-        now: Time,
-    ) -> Result<Option<Estimate>, Denial> {
-        let backlog = self.backlog(ahead, rules, now);
-        let estimate = self.estimate_behind(call, &backlog, rules, now)?;
+impl Pacer {
+    /// `None` if the call can go now. A call that has arrived is taken to keep its place.
+    pub fn estimate(&self, call: &Call, now: Time) -> Result<Option<Estimate>, Denial> {
+        let backlog = self.backlog(&self.ahead_of(call.scope, Some(call)), now);
+        let estimate = self.estimate_behind(call, backlog, Some(call), now)?;
         Ok(Some(estimate).filter(|estimate| estimate.until > now))
     }
 
+    /// When the call could go if no other were ahead of it.
+    pub fn estimate_at_front(&self, call: &Call, now: Time) -> Result<Time, Denial> {
+        Ok(self
+            .first_in_line(call.scope, &self.decide(call, now)?, now)
+            .until)
+    }
+
     /// The longest that any new call is likely to wait. For a call that would fail, it is the time until one can go.
-    pub fn longest_estimate(&self, ahead: &[Ahead], rules: &Rules, now: Time) -> Option<Estimate> {
-        let backlog = self.backlog(ahead, rules, now);
-        let any_call = Call {
-            accounts: rules.every_account(),
-            ..Call::on(Route::named(Id::EMPTY))
+    pub fn longest_estimate(&self, now: Time) -> Option<Estimate> {
+        let step = self.state.step(now);
+        let of_scope = |(scope, state): (Scope, &ScopeState)| {
+            let ahead = self.ahead_of(scope, None);
+            let backlog = self.backlog(&ahead, now);
+            let any_call = Call {
+                scope,
+                limit_keys: step.rules.limits.iter().map(|_| Some(Id::EMPTY)).collect(),
+                ..Call::on(Route::named(Id::EMPTY))
+            };
+            let calls = ahead.iter().map(|ahead| &ahead.call).chain([&any_call]);
+            let of_calls = calls.map(|call| self.estimate_behind(call, backlog.clone(), None, now));
+            let step = Step {
+                store_decides: false,
+                ..step
+            };
+            let of_quotas = state.budget.check_each(&any_call, step.with(&state.timing));
+            let of_quotas = of_quotas.map(|wait| Ok(self.first_in_line(scope, &wait?, now)));
+            let all = of_calls.chain(of_quotas);
+            Vec::from_iter(
+                all.filter_map(|estimate| estimate.map_or_else(|denial| denial.ends(now), Some)),
+            )
         };
-        let calls = ahead.iter().map(|ahead| &ahead.call).chain([&any_call]);
-        let of_calls = calls.map(|call| self.estimate_behind(call, &backlog, rules, now));
-        let of_quotas = self.budget.check_each(&any_call, self.context(rules, now));
-        let of_quotas = of_quotas.map(|wait| Ok(self.first_in_line(&wait?, now)));
-        of_calls
-            .chain(of_quotas)
-            .filter_map(|estimate| estimate.map_or_else(|denial| denial.ends(now), Some))
+        let estimates = self.state.scopes.iter().flat_map(of_scope);
+        estimates
             .filter(|estimate| estimate.until > now)
             .max_by_key(|estimate| estimate.until)
     }
 
-    fn backlog(&self, ahead: &[Ahead], rules: &Rules, now: Time) -> Backlog {
+    fn ahead_of(&self, scope: Scope, call: Option<&Call>) -> Vec<Ahead> {
+        self.queue
+            .as_ref()
+            .map_or(Vec::new(), |queue| queue.ahead_of(scope, call))
+    }
+
+    fn backlog(&self, ahead: &[Ahead], now: Time) -> Backlog {
         let mut backlog = Backlog::default();
         for Ahead {
             call,
             calls,
             reason,
+            is_alike,
         } in ahead
         {
             // Calls that wait for a quota or account are in the way only of those that need it too.
             let stands_aside = matches!(reason, Some(Reason::Budget | Reason::WrittenLimit));
-            let needs = self.needs(call, rules, now).parts.into_iter();
-            for need in needs.filter(|need| need.part != Part::Host || !stands_aside) {
-                let total = backlog.0.entry(need.part.key()).or_default();
-                let amount = need.cost.saturating_mul(*calls as i64);
+            let Ok(wait) = self.decide(call, now) else {
+                continue;
+            };
+            // Where the calls differ in their keys, one of them tells only what they need whatever their key.
+            let keyless = (!is_alike)
+                .then(|| self.decide(&without_keys(call), now).ok())
+                .flatten();
+            let is_common = |part| {
+                keyless
+                    .as_ref()
+                    .is_none_or(|wait| wait.draws().any(|(other, _)| other == part))
+            };
+            for (part, cost) in wait
+                .draws()
+                .filter(|(part, _)| is_common(*part) && (*part != Part::Scope || !stands_aside))
+            {
+                let total = backlog.0.entry(part).or_default();
                 // The bound leaves room to add the call's own cost.
-                *total = total.saturating_add(amount).min(i64::MAX / 2);
+                *total = total
+                    .saturating_add(cost.saturating_mul(*calls as i64))
+                    .min(i64::MAX / 2);
             }
         }
         backlog
     }
 
     /// How long an answer is expected to take. Before the first, that is as long as it has been awaited so far.
-    fn answer_time(&self, now: Time) -> Duration {
-        match self.timing.usual() {
-            Duration::ZERO if self.in_flight > 0 => {
-                (now - self.last_admitted).max(FIRST_ANSWER_TIME)
+    fn answer_takes(&self, scope: Scope, now: Time) -> Duration {
+        let scope = self.state.scopes.get(scope);
+        match scope.timing.usual() {
+            Duration::ZERO if scope.in_flight > 0 => {
+                (now - scope.last_admitted).max(FIRST_ANSWER_TIME)
             }
             Duration::ZERO => FIRST_ANSWER_TIME,
             usual => usual,
         }
     }
 
-    fn first_in_line(&self, wait: &Wait, now: Time) -> Estimate {
+    fn first_in_line(&self, scope: Scope, wait: &Wait, now: Time) -> Estimate {
         let until = match wait.reason {
             // These end with an answer, and `until` is only when to stop waiting for one.
-            Reason::Scout | Reason::Concurrency => wait
-                .until
-                .min(now + self.answer_time(now))
-                .max(wait.at_least),
+            Reason::Scout | Reason::Concurrency => {
+                wait.until.min(now + self.answer_takes(scope, now))
+            }
             _ => wait.until,
         };
-        let reason = if until == self.hold.until() {
+        let until = until.max(wait.at_least);
+        let reason = if until == self.state.held_until(scope) {
             Reason::Hold
         } else {
             wait.reason
@@ -98,41 +137,63 @@ impl State {
         Estimate { until, reason }
     }
 
+    /// `in_turn` is the call again if it takes turns with the others, and `None` if it is to wait for them all.
     fn estimate_behind(
         &self,
         call: &Call,
-        backlog: &Backlog,
-        rules: &Rules,
+        mut backlog: Backlog,
+        in_turn: Option<&Call>,
         now: Time,
     ) -> Result<Estimate, Denial> {
-        let mut estimate = self.first_in_line(&self.check(call, rules, now)?, now);
-        let (start, context) = (estimate.until, self.context(rules, now));
-        self.written
-            .estimate(call, backlog, start, context, &mut estimate);
-        if !rules.learns {
-            return Ok(estimate);
+        let (state, wait) = (&self.state, self.decide(call, now)?);
+        let (scope, step) = (state.scopes.get(call.scope), state.step(now));
+        // The line of a key, or of a limit across scopes, has calls that the kinds of this scope do not show.
+        for (part, _) in wait
+            .draws()
+            .filter(|(part, _)| !matches!(part, Part::Scope | Part::Host))
+        {
+            let queue = self
+                .queue
+                .as_ref()
+                .filter(|_| backlog.of(part) == 0 || call.scope != Scope::NONE);
+            let parked = queue.map_or(0, |queue| queue.cost_ahead(part.of(call.scope), in_turn));
+            backlog.0.insert(part, backlog.of(part).max(parked));
         }
-        self.budget
-            .estimate(call, backlog, start, context, &mut estimate);
-
-        let calls = backlog.of(Part::Host);
-        estimate.raise(
-            start + scale(self.gap(rules, now), calls as f64),
-            Reason::Pace,
-        );
-        let caps = self
-            .own_cap(rules)
+        let mut estimate = self.first_in_line(call.scope, &wait, now);
+        let (start, context) = (estimate.until, step.with(&scope.timing));
+        state
+            .limits
+            .estimate(call, &backlog, start, context, &mut estimate);
+        scope
+            .budget
+            .estimate(call, &backlog, start, context, &mut estimate);
+        let calls = backlog.of(Part::Scope);
+        estimate.raise(start + scale(scope.gap(step), calls as f64), Reason::Pace);
+        let caps = scope
+            .places(call.bulk, step)
             .into_iter()
-            .chain(self.discovery.cap(rules, now));
+            .chain(scope.discovery.cap(step.rules, now));
         if let Some(cap) = caps.min() {
-            let taken = i64::from(self.places_taken());
-            let stay = self.answer_time(now).saturating_add(self.streams.usual());
-            let free =
-                self.hold.until().max(now) + further_rounds(taken + calls + 1, cap.into(), stay);
+            let taken = i64::from(scope.places_taken());
+            let stay = self
+                .answer_takes(call.scope, now)
+                .saturating_add(scope.streams.usual());
+            let free = state.held_until(call.scope).max(now)
+                + further_rounds(taken + calls + 1, cap.into(), stay);
             estimate.raise(free, Reason::Concurrency);
         }
         Ok(estimate)
     }
+}
+
+fn without_keys(call: &Call) -> Call {
+    let mut call = call.clone();
+    call.route.owner = None;
+    call.limit_keys
+        .iter_mut()
+        .flatten()
+        .for_each(|key| *key = Id::EMPTY);
+    call
 }
 
 impl Denial {

@@ -5,11 +5,14 @@ use std::time::Duration;
 use fastrand::Rng;
 use http::{HeaderMap, StatusCode};
 
-use super::*;
+use super::state::State;
 use crate::{
-    base::Id,
+    base::{Id, Time},
     headers::Unit,
-    model::{Form, History, HoldCovers, Owner, Pacing, Route, WrittenLimit},
+    model::{
+        Answer, AnswerKind, Call, Ending, Form, History, HoldCovers, Owner, Pacing, Permit, Route,
+        Rules, Scope, Split, Wait, WrittenLimit,
+    },
 };
 
 const SEEDS: u64 = 300;
@@ -18,6 +21,10 @@ const START: Time = Time::from_micros(1_800_000_000_000_000);
 
 fn millis(rng: &mut Rng, most: u64) -> Duration {
     Duration::from_millis(rng.u64(..=most))
+}
+
+fn send(state: &mut State, call: &Call, now: Time) -> Permit {
+    state.charge(call, &mut None, now).clone()
 }
 
 fn answer(status: u16, lines: &[(&'static str, String)], rng: &mut Rng) -> Answer {
@@ -70,16 +77,16 @@ fn never_over_a_stated_budget() {
             Call::on(Route::of_path("GET", "/")),
             rng.bool(),
         );
-        let (mut state, mut now, mut hits) = (State::new(0), START, Vec::<Time>::new());
+        let (mut state, mut now, mut hits) = (State::new(rules.into()), START, Vec::<Time>::new());
         // Each call's next event: its arrival at the server, and then its answer.
         let mut travelling = Vec::<(Time, Permit, Option<Answer>)>::new();
         for _ in 0..STEPS * 3 {
-            let wait = state.check(&call, &rules, now).unwrap();
+            let wait = state.decide(&call, now).unwrap();
             travelling.sort_by_key(|(at, ..)| std::cmp::Reverse(*at));
             if wait.is_over() {
                 travelling.push((
                     now + millis(&mut rng, 400),
-                    state.on_send(&call, &rules, now),
+                    send(&mut state, &call, now),
                     None,
                 ));
             } else if let Some((at, permit, answered)) =
@@ -87,7 +94,7 @@ fn never_over_a_stated_budget() {
             {
                 now = at;
                 if let Some(answer) = answered {
-                    state.on_answer(&call, &permit, &answer, &rules, now);
+                    state.on_answer(&call, &permit, &answer, now, None);
                     continue;
                 }
                 let oldest = hits.first().copied();
@@ -166,11 +173,16 @@ fn wild_answer(rng: &mut Rng) -> Answer {
 fn never_into_a_hold_and_always_a_next_wake_up() {
     for seed in 0..SEEDS {
         let mut rng = Rng::with_seed(seed);
-        let limit = WrittenLimit::new(
-            Unit::REQUESTS,
-            rng.u64(1..20),
-            Duration::from_secs(rng.u64(1..30)),
-        );
+        let limit = WrittenLimit {
+            unit: Unit::REQUESTS,
+            count: rng.u64(1..20),
+            per: Duration::from_secs(rng.u64(1..30)),
+            id: Id::EMPTY,
+            narrow_id: Id::EMPTY,
+            split: Split::ByEndpoint,
+            has_keys: false,
+            is_selective: false,
+        };
         let max_hold = Duration::from_secs(rng.u64(60..600));
         let rules = Rules {
             limits: vec![limit],
@@ -179,7 +191,7 @@ fn never_into_a_hold_and_always_a_next_wake_up() {
             min_gap: millis(&mut rng, 3),
             ..Rules::default()
         };
-        let (mut state, mut now, mut held_until) = (State::new(0), START, START);
+        let (mut state, mut now, mut held_until) = (State::new(rules.into()), START, START);
         let (mut in_flight, mut left) = (Vec::<(Call, Permit)>::new(), Vec::new());
         for _ in 0..STEPS {
             let costs = rng
@@ -193,38 +205,38 @@ fn never_into_a_hold_and_always_a_next_wake_up() {
                 ..History::default()
             };
             let call = Call {
+                scope: Scope::NONE,
+                tenant: None,
                 member: None,
                 route: wild_route(&mut rng),
-                accounts: [Some(limit.id)].into_iter().collect(),
+                limit_keys: [Some(Id::EMPTY)].into_iter().collect(),
                 form: [Form::Plain, Form::Plain, Form::Head, Form::Conditional][rng.usize(..4)],
                 bulk: rng.bool(),
                 costs,
                 history,
             };
-            match state.check(&call, &rules, now) {
+            match state.decide(&call, now) {
                 Ok(wait) if wait.is_over() => {
                     assert!(now >= held_until, "into a hold with seed {seed}");
-                    let mut permit = state.on_send(&call, &rules, now);
-                    let at_once = state.clone().on_departure(&mut permit.clone(), &rules, now);
-                    assert!(
-                        at_once,
-                        "admitted and then kept back, which would spin, with seed {seed}"
-                    );
+                    let mut permit = send(&mut state, &call, now);
                     now = now + millis(&mut rng, 2);
-                    if rng.u8(..8) > 0 && state.on_departure(&mut permit, &rules, now) {
+                    if rng.u8(..8) > 0 && state.on_departure(&mut permit, false, now) {
                         left.push(now);
                         in_flight.push((call, permit));
                     } else {
-                        state.on_no_answer(&permit, Ending::Unsent, &rules, now);
+                        state.on_no_answer(&permit, Ending::Unsent, now);
                     }
                 }
                 Ok(wait) => {
                     assert!(
                         wait.at_least <= wait.until
-                            && wait.until - now <= max_hold.max(state.timing.scout_interval()) * 2,
+                            && wait.until - now
+                                <= max_hold
+                                    .max(state.scopes.get(Scope::NONE).timing.scout_interval())
+                                    * 2,
                         "{wait:?} with seed {seed}"
                     );
-                    let ask_again = |wait: &Wait| state.check(&call, &rules, wait.until).ok();
+                    let ask_again = |wait: &Wait| state.decide(&call, wait.until).ok();
                     let last = std::iter::successors(Some(wait.clone()), ask_again)
                         .take(8)
                         .last()
@@ -244,9 +256,9 @@ fn never_into_a_hold_and_always_a_next_wake_up() {
                     wild_answer(&mut rng),
                 );
                 if rng.u8(..8) == 0 {
-                    state.on_no_answer(&permit, Ending::Failed, &rules, now);
+                    state.on_no_answer(&permit, Ending::Failed, now);
                 } else if state
-                    .on_answer(&call, &permit, &answer, &rules, now)
+                    .on_answer(&call, &permit, &answer, now, None)
                     .is_some_and(|refusal| refusal.own_backoff.is_zero())
                     && answer.covers == HoldCovers::Host
                 {
@@ -254,7 +266,10 @@ fn never_into_a_hold_and_always_a_next_wake_up() {
                         .max(now + answer.signals.retry_after.unwrap_or_default().min(max_hold));
                 }
             }
-            assert_eq!(state.in_flight as usize, in_flight.len());
+            assert_eq!(
+                state.scopes.get(Scope::NONE).in_flight as usize,
+                in_flight.len()
+            );
         }
         let count = limit.count as usize;
         assert!(
@@ -292,14 +307,14 @@ fn plausible_answer(rng: &mut Rng) -> Answer {
 fn once_all_calls_have_ended_no_quota_counts_one_as_in_flight() {
     for seed in 0..SEEDS {
         let (mut rng, rules) = (Rng::with_seed(seed), Rules::default());
-        let (mut state, mut now, mut in_flight) = (State::new(0), START, Vec::new());
+        let (mut state, mut now, mut in_flight) = (State::new(rules.into()), START, Vec::new());
         for _ in 0..STEPS / 20 {
             let mut to_send = rng.usize(1..30);
             while to_send > 0 || !in_flight.is_empty() {
                 now = now + millis(&mut rng, 500);
                 if to_send > 0 && rng.u8(..3) > 0 {
                     let call = Call::on(wild_route(&mut rng));
-                    in_flight.push((state.on_send(&call, &rules, now), call));
+                    in_flight.push((send(&mut state, &call, now), call));
                     to_send -= 1;
                 } else if !in_flight.is_empty() {
                     let (permit, call) = in_flight.swap_remove(rng.usize(..in_flight.len()));
@@ -307,27 +322,24 @@ fn once_all_calls_have_ended_no_quota_counts_one_as_in_flight() {
                         0 => state.on_no_answer(
                             &permit,
                             [Ending::Unsent, Ending::Dropped][rng.usize(..2)],
-                            &rules,
                             now,
                         ),
-                        1 => drop(state.on_answer(
-                            &call,
-                            &permit,
-                            &wild_answer(&mut rng),
-                            &rules,
-                            now,
-                        )),
+                        1 => _ = state.on_answer(&call, &permit, &wild_answer(&mut rng), now, None),
                         _ => drop(state.on_answer(
                             &call,
                             &permit,
                             &plausible_answer(&mut rng),
-                            &rules,
                             now,
+                            None,
                         )),
                     }
                 }
             }
-            assert_eq!(state.budget.in_flight(), 0, "with seed {seed}");
+            assert_eq!(
+                state.scopes.get(Scope::NONE).budget.in_flight(),
+                0,
+                "with seed {seed}"
+            );
         }
     }
 }

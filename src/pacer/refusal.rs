@@ -1,10 +1,10 @@
-//! What a refusal does to a host's state: who waits for how long, and which guesses it is evidence for.
+//! What a refusal does to its scope: who waits for how long, and which guesses it is evidence for.
 
 use std::time::Duration;
 
 use http::StatusCode;
 
-use super::State;
+use super::scope::{ScopeState, Step};
 use crate::{
     base::Time,
     hold::{Blame, GIVE_UP_REFUSALS, Prospect},
@@ -42,37 +42,32 @@ pub(crate) enum Excuse {
 pub(super) struct Refused<'a> {
     pub call: &'a Call,
     pub answer: &'a Answer,
-    pub rules: &'a Rules,
-    pub now: Time,
+    pub step: Step<'a>,
 }
 
 impl Refused<'_> {
     /// `Retry-After`, or else the reset of the quota that is empty. Zero, like junk, says nothing.
-    fn stated_wait(&self, reset_in: Option<Duration>) -> Option<Duration> {
+    pub fn stated_wait(&self, reset_in: Option<Duration>) -> Option<Duration> {
         [self.answer.signals.retry_after, reset_in]
             .into_iter()
             .flatten()
             .find(|wait| !wait.is_zero())
     }
 
-    fn with_jitter(&self, length: Duration) -> Duration {
-        with_jitter(length, self.answer.jitter, self.rules)
+    pub fn with_jitter(&self, length: Duration) -> Duration {
+        with_jitter(length, self.answer.jitter, self.step.rules)
     }
 }
 
-impl State {
+impl ScopeState {
     pub(super) fn on_refusal(
         &mut self,
         refused: Refused<'_>,
         permit: &Permit,
         shortage: &Shortage,
     ) -> Refusal {
-        let Refused {
-            call,
-            answer,
-            rules,
-            now,
-        } = refused;
+        let Refused { call, answer, step } = refused;
+        let Step { rules, now, .. } = step;
         let stated = refused.stated_wait(shortage.reset_in);
         // A 403 may be for permission whatever its count says, and then no wait would cure it.
         let awaits_refill =
@@ -83,7 +78,7 @@ impl State {
         let is_excused_test = shortage.was_provoked && stated.is_some() && !has_had_enough;
         let is_too_far = stated.is_some_and(|wait| rules.is_too_far(wait, call.bulk));
         let mut refusal = Refusal {
-            history: self.with_refusal(call.history),
+            history: with_refusal(call.history, step),
             excuse: (awaits_refill || is_excused_test).then_some(Excuse::EmptyQuota),
             is_final: shortage.is_too_large() || is_too_far,
             ..Refusal::default()
@@ -106,7 +101,7 @@ impl State {
         if self.hold.is_scout(permit) {
             refusal.history.as_scout = call.history.as_scout.saturating_add(1);
         }
-        self.hold.on_refusal(permit, call.history, self.next_seq);
+        self.hold.on_refusal(permit, call.history, step.next_seq);
         let length = match blame {
             Blame::Own => {
                 self.hold.on_no_news(permit.seq);
@@ -121,7 +116,8 @@ impl State {
                     (false, true) => Prospect::CallSpent,
                     (false, false) => Prospect::Unknown,
                 };
-                self.hold.on_new_burst(prospect, self.next_mark(now), rules);
+                self.hold.on_new_burst(prospect, step.next_mark(), rules);
+                self.sent_before_hold = self.sent;
                 refusal.excuse = refusal
                     .excuse
                     .or((self.hold.streak() > 1).then_some(Excuse::Outage));
@@ -147,8 +143,11 @@ impl State {
         shortage: &Shortage,
         refusal: Refusal,
     ) -> Refusal {
-        let length =
-            refused.with_jitter(hold_length(stated, refusal.history.refusals, refused.rules));
+        let length = refused.with_jitter(hold_length(
+            stated,
+            refusal.history.refusals,
+            refused.step.rules,
+        ));
         // If a guess provoked it, the quota's count makes the others wait, where a hold might fail them.
         if refused.answer.covers == HoldCovers::Call || shortage.was_provoked {
             return Refusal {
@@ -157,7 +156,7 @@ impl State {
             };
         }
         self.budget
-            .hold(shortage, &refused.call.route, refused.now + length);
+            .hold(shortage, &refused.call.route, refused.step.now + length);
         Refusal {
             hold: Some(length),
             ..refusal
@@ -190,11 +189,11 @@ impl State {
         }
     }
 
-    /// A refusal of a call that this state does not know is still the server's word.
+    /// A refusal of a call that has lapsed, or left before a reset, is still the server's word.
     pub(super) fn on_stray_refusal(&mut self, refused: Refused<'_>) -> Refusal {
         let stated = refused.stated_wait(refused.answer.signals.reset_of_empty_quotas());
         let refusal = Refusal {
-            history: self.with_refusal(refused.call.history),
+            history: with_refusal(refused.call.history, refused.step),
             ..Refusal::default()
         };
         match refused.answer.covers {
@@ -202,7 +201,7 @@ impl State {
                 self.hold_part(refused, stated, &Shortage::default(), refusal)
             }
             HoldCovers::Host | HoldCovers::Scope => Refusal {
-                hold: self.lengthen_hold(hold_length(stated, 1, refused.rules), refused),
+                hold: self.lengthen_hold(hold_length(stated, 1, refused.step.rules), refused),
                 ..refusal
             },
         }
@@ -210,20 +209,20 @@ impl State {
 
     /// Returns the length with its jitter, unless the host is held for longer already.
     fn lengthen_hold(&mut self, length: Duration, refused: Refused<'_>) -> Option<Duration> {
-        let now = refused.now;
+        let now = refused.step.now;
         (now + length > self.hold.until().max(now)).then(|| {
             let length = refused.with_jitter(length);
-            self.hold_until(now + length, now);
+            self.hold_until(now + length, refused.step);
             length
         })
     }
+}
 
-    fn with_refusal(&self, history: History) -> History {
-        History {
-            refusals: history.refusals.saturating_add(1),
-            last_seq: self.next_seq,
-            as_scout: 0,
-            ..history
-        }
+fn with_refusal(history: History, step: Step<'_>) -> History {
+    History {
+        refusals: history.refusals.saturating_add(1),
+        last_seq: step.next_seq,
+        as_scout: 0,
+        ..history
     }
 }

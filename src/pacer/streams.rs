@@ -4,10 +4,22 @@
 
 use std::time::Duration;
 
-use super::State;
+use crate::{
+    base::Time,
+    model::{Permit, Scope},
+};
 
 /// How many streams the average length is over.
 const SAMPLES: u32 = 8;
+
+/// One open stream.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stream {
+    pub(super) scope: Scope,
+    pub(super) seq: u64,
+    pub(super) is_bulk: bool,
+    began: Time,
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Streams {
@@ -24,23 +36,20 @@ impl Streams {
     pub fn usual(&self) -> Duration {
         self.usual
     }
-}
 
-impl State {
-    pub fn open_streams(&self) -> u32 {
-        self.streams.open
+    pub fn start(&mut self, permit: &Permit, now: Time) -> Stream {
+        self.open += 1;
+        Stream {
+            scope: permit.scope,
+            seq: permit.seq,
+            is_bulk: permit.is_bulk,
+            began: now,
+        }
     }
 
-    pub fn on_stream_start(&mut self) {
-        self.streams.open += 1;
-    }
-
-    pub fn on_stream_end(&mut self, took: Duration) {
-        let Streams { open, usual } = &mut self.streams;
-        let samples = if usual.is_zero() { 1 } else { SAMPLES };
-        *open -= 1;
-        *usual = *usual - *usual / samples + took / samples;
-        // Other workers may be waiting for the place.
-        self.note(|_| ());
+    pub fn end(&mut self, stream: Stream, now: Time) {
+        let samples = if self.usual.is_zero() { 1 } else { SAMPLES };
+        self.open -= 1;
+        self.usual = self.usual - self.usual / samples + (now - stream.began) / samples;
     }
 }

@@ -2,60 +2,104 @@
 
 use std::time::Duration;
 
-use super::State;
+use super::{
+    host::Pacer,
+    scope::{ScopeState, Step},
+};
 use crate::{
     base::{Time, amount},
-    model::{QuotaView, Rules},
+    model::{QuotaView, Scope, Split},
 };
 
-impl State {
-    pub fn quotas(&self, rules: &Rules, now: Time) -> impl Iterator<Item = QuotaView> {
-        let written = rules
-            .limits
-            .iter()
-            .enumerate()
-            .map(move |(at, limit)| QuotaView {
-                unit: limit.unit,
-                bucket: None,
-                limit: Some(limit.count),
-                remaining: None,
-                credit: (amount(limit.count) - self.written.used(limit, now))
-                    .max(0)
-                    .unsigned_abs(),
-                reset_in: None,
-                window: Some(limit.per),
-                held_for: Duration::ZERO,
-                written: Some(at),
-            });
-        self.budget.view(now).chain(written)
-    }
-
+impl ScopeState {
     /// The time between calls that is kept whatever the quotas allow.
-    pub fn gap(&self, rules: &Rules, now: Time) -> Duration {
+    pub(super) fn gap(&self, step: Step<'_>) -> Duration {
         let has_budget = self.budget.is_stated();
         let gap = self
-            .least_gap(rules)
-            .max(self.discovery.gap(has_budget, rules, now));
-        match rules.crawler && !has_budget {
+            .least_gap(step)
+            .max(self.discovery.gap(has_budget, step.rules, step.now));
+        match step.rules.crawler && !has_budget {
             true => gap.max(self.discovery.gap_by_answer_time()),
             false => gap,
         }
     }
+}
 
-    pub fn concurrency_cap(&self, rules: &Rules, now: Time) -> Option<u32> {
-        self.discovery
-            .cap(rules, now)
-            .into_iter()
-            .chain(rules.max_concurrency)
-            .min()
+/// Each figure is over all scopes.
+impl Pacer {
+    pub fn quotas(&self, now: Time) -> Vec<(Scope, QuotaView)> {
+        let (state, step, mut quotas) = (&self.state, self.state.step(now), Vec::new());
+        let mut scopes = Vec::from_iter(state.scopes.iter());
+        scopes.sort_unstable_by_key(|(scope, _)| *scope);
+        for (scope, rules) in scopes {
+            quotas.extend(rules.budget.view(now).map(|view| (scope, view)));
+            let limits = step.rules.limits.iter().enumerate();
+            for (position, limit) in limits
+                .filter(|(_, limit)| scope == Scope::NONE || limit.split != Split::AcrossScopes)
+            {
+                let used = state.limits.used(limit, scope, step.with(&rules.timing));
+                let view = QuotaView {
+                    unit: limit.unit,
+                    bucket: None,
+                    limit: Some(limit.count),
+                    remaining: None,
+                    credit: (amount(limit.count) - used).max(0).unsigned_abs(),
+                    reset_in: None,
+                    window: Some(limit.per),
+                    held_for: Duration::ZERO,
+                    written: Some(position),
+                };
+                quotas.push((scope, view));
+            }
+        }
+        quotas
     }
 
-    /// How many ordinary calls the lowest stated quota has credit for.
-    pub fn calls_in_credit(&self) -> Option<i64> {
-        self.budget.calls_in_credit()
+    /// What is left of the longest hold.
+    pub fn held_for(&self, now: Time) -> Duration {
+        let ends = self
+            .state
+            .scopes
+            .iter()
+            .map(|(_, scope)| scope.hold.until());
+        ends.fold(self.state.step(now).host_held_until, Time::max) - now
     }
 
-    pub fn gave_up(&self, rules: &Rules) -> bool {
-        self.hold.gave_up(rules.patient) || self.discovery.has_given_up_failing(rules)
+    /// The longest time between calls that is kept whatever the quotas allow.
+    pub fn gap(&self, now: Time) -> Duration {
+        let gaps = self
+            .state
+            .scopes
+            .iter()
+            .map(|(_, scope)| scope.gap(self.state.step(now)));
+        gaps.max().unwrap_or_default()
+    }
+
+    pub fn concurrency_cap(&self, now: Time) -> Option<u32> {
+        let rules = &self.state.rules;
+        let guessed = self
+            .state
+            .scopes
+            .iter()
+            .filter_map(|(_, scope)| scope.discovery.cap(rules, now));
+        guessed.chain(rules.max_concurrency).min()
+    }
+
+    pub fn gave_up(&self) -> bool {
+        let rules = &self.state.rules;
+        let mut scopes = self.state.scopes.iter();
+        self.state
+            .hold
+            .as_ref()
+            .is_some_and(|hold| hold.gave_up(rules.patient))
+            || scopes.any(|(_, scope)| {
+                scope.hold.gave_up(rules.patient) || scope.discovery.has_given_up_failing(rules)
+            })
+    }
+
+    /// How many ordinary calls the lowest stated quota of one scope has credit for.
+    #[cfg(feature = "metrics")]
+    pub fn calls_in_credit(&self, scope: Scope) -> Option<i64> {
+        self.state.scopes.get(scope).budget.calls_in_credit()
     }
 }

@@ -5,8 +5,8 @@ use std::{fmt, sync::Arc};
 use foldhash::HashMap;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 
-use super::{Scope, Target, health::Health, host_name};
-use crate::ConfigError;
+use super::{health::Health, host_name, scope, view::Target};
+use crate::{ConfigError, model::Scope};
 
 /// A waiting call has a place in the queue of each endpoint in its set.
 const MAX_ENDPOINTS: usize = 64;
@@ -146,7 +146,7 @@ impl Destination {
             .map(|(name, value)| [name.as_ref(), value.as_bytes()]);
         let mut headers: Vec<_> = headers.collect();
         headers.sort_unstable();
-        Scope::of(headers.into_iter().flatten().chain([self.path.as_bytes()]))
+        scope::named_by(headers.into_iter().flatten().chain([self.path.as_bytes()]))
     }
 
     pub(crate) fn has_base_of(&self, other: &Destination) -> bool {

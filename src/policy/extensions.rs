@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use crate::{headers::Unit, model::Costs};
+use crate::{
+    base::Id,
+    headers::Unit,
+    model::{Costs, Flow},
+};
 
 /// A request extension that says whether anyone is waiting for the call.
 ///
@@ -46,6 +50,36 @@ impl Cost {
         let unit = Unit::new(unit.as_ref()).id();
         self.0.retain(|(known, _)| *known != unit);
         self.0.push((unit, amount));
+        self
+    }
+}
+
+/// A request extension that says whose call it is. While calls wait, tenants take turns by what their calls cost, and each
+/// tenant's calls go in their order.
+///
+/// A tenant says who goes next, and a [scope](crate::Policy::scope_by) says whose budget is spent.
+///
+/// ```
+/// let mut request = http::Request::new(());
+/// request.extensions_mut().insert(tower_pace::Tenant::new("acme").weight(3));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Tenant(pub(crate) Flow);
+
+impl Tenant {
+    /// Only a hash of the name is kept. It is the same tenant as one that [`fair_by`](crate::Policy::fair_by) gives that name.
+    pub fn new(name: impl AsRef<[u8]>) -> Tenant {
+        Tenant::with_id(Id::of_key(name.as_ref()))
+    }
+
+    pub(crate) fn with_id(id: Id) -> Tenant {
+        Tenant(Flow { id, weight: 1 })
+    }
+
+    /// Gives it this many turns for each that a tenant of the default weight of 1 has. Zero counts as 1.
+    pub fn weight(mut self, weight: u32) -> Tenant {
+        self.0.weight = weight.max(1);
         self
     }
 }

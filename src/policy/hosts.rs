@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use super::{Limit, Policy};
+use super::Policy;
 use crate::{ConfigError, base::MAX_AMOUNT, policy::host_name};
 
 const MAX_LIMITS: usize = 16;
@@ -137,33 +137,13 @@ fn finish(mut policy: Policy, of: &str) -> Result<Arc<Policy>, ConfigError> {
     if let Some(cause) = invalid_setting(&policy) {
         return Err(ConfigError::new(format!("in the policy for {of}: {cause}")));
     }
-    let mut limits = std::mem::take(&mut policy.limits);
-    // Endpoints can split a host into scopes even where the policy does not.
-    if policy.scope.is_some() || limits.iter().any(|limit| limit.is_across_scopes) {
-        let mut common = policy.clone();
-        common.rules.learns = false;
-        common.rules.max_concurrency = None;
-        common.rules.min_gap = Duration::ZERO;
-        let across = limits
-            .extract_if(.., |limit| limit.is_across_scopes)
-            .collect();
-        policy.common = Some(with_limits(common, across));
-    }
-    Ok(with_limits(policy, limits))
-}
-
-fn with_limits(policy: Policy, limits: Vec<Limit>) -> Arc<Policy> {
-    // Here it no longer matters whether a limit goes across scopes, so two may turn out to be one.
-    let plain = limits.into_iter().map(|mut limit| {
-        limit.is_across_scopes = false;
-        limit
-    });
-    let mut policy = plain.fold(policy, Policy::written);
-    let limits = &policy.limits;
-    policy.rules.limits = (0..limits.len())
-        .map(|at| limits[at].terms(&limits[..at]))
+    let (limits, has_scopes) = (&policy.limits, policy.scope.is_some());
+    let terms = (0..limits.len())
+        .map(|at| limits[at].terms(&limits[..at], has_scopes))
         .collect();
-    Arc::new(policy)
+    policy.rules_mut().limits = terms;
+    policy.rules_mut().has_scopes = has_scopes;
+    Ok(Arc::new(policy))
 }
 
 /// A host or wildcard in its one spelling. Errors show only that much, since a URL may hold secrets.
@@ -237,6 +217,17 @@ fn invalid_setting(policy: &Policy) -> Option<&'static str> {
         (
             policy.limits.len() > MAX_LIMITS,
             "at most 16 limits can be written",
+        ),
+        (
+            limits().any(|limit| limit.name.as_deref() == Some("")),
+            "a limit's name must not be empty",
+        ),
+        (
+            limits().any(|limit| {
+                limit.name.is_some()
+                    && limits().filter(|other| other.name == limit.name).count() > 1
+            }),
+            "two limits have the same name",
         ),
         (
             limits().any(|limit| !(1..=MAX_AMOUNT).contains(&limit.count)),

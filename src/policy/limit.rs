@@ -8,7 +8,12 @@ use std::{
 };
 
 use super::OfRequest;
-use crate::{RequestView, base::Id, headers::Unit, model::WrittenLimit};
+use crate::{
+    RequestView,
+    base::Id,
+    headers::Unit,
+    model::{Split, WrittenLimit},
+};
 
 /// A limit that a provider publishes, for [`Policy::written`](crate::Policy::written).
 ///
@@ -28,10 +33,11 @@ pub struct Limit {
     pub(super) count: u64,
     pub(super) per: Duration,
     unit: Unit,
+    pub(super) name: Option<Arc<str>>,
     pub(crate) source: Option<Arc<str>>,
     only: OfRequest<()>,
     key: OfRequest<Id>,
-    pub(super) is_across_scopes: bool,
+    is_across_scopes: bool,
 }
 
 // Its functions would take these traits away, which it has had since its first release. It has no state of its own that a
@@ -46,6 +52,7 @@ impl Limit {
             count,
             per,
             unit: Unit::REQUESTS,
+            name: None,
             source: None,
             only: None,
             key: None,
@@ -75,7 +82,7 @@ impl Limit {
         key: impl Fn(&RequestView<'_>) -> Option<K> + Send + Sync + 'static,
     ) -> Limit {
         self.key = Some(Arc::new(move |request| {
-            Some(Id::exactly(key(request)?.as_ref()))
+            Some(Id::of_key(key(request)?.as_ref()))
         }));
         self
     }
@@ -86,55 +93,105 @@ impl Limit {
         self
     }
 
+    /// What the limit is known by in a store and across [`set_policy`](crate::RateLimitLayer::set_policy), so that it keeps its
+    /// own spending whatever else about it or the policy changes. Letter case does not matter.
+    ///
+    /// A limit without a name is known by its terms. If those change, it counts as spent whatever an old limit of its unit spent
+    /// for the same key, which may be more than it needs to.
+    ///
+    /// ```
+    /// # let minute = std::time::Duration::from_secs(60);
+    /// let writes = tower_pace::Limit::new(80, minute).only(|request| request.method() == "POST").name("writes");
+    /// ```
+    pub fn name(mut self, name: impl AsRef<str>) -> Limit {
+        self.name = Some(name.as_ref().trim().to_lowercase().into());
+        self
+    }
+
     /// Where the provider publishes the limit. [`QuotaStatus::source`](crate::QuotaStatus::source) shows it.
     pub fn source(mut self, link: impl AsRef<str>) -> Limit {
         self.source = Some(link.as_ref().into());
         self
     }
 
-    fn is_selective(&self) -> bool {
+    fn has_function(&self) -> bool {
         self.only.is_some() || self.key.is_some()
     }
 
     fn has_terms_of(&self, other: &Limit) -> bool {
-        (self.unit, self.per) == (other.unit, other.per)
+        (self.unit, self.per, self.is_across_scopes)
+            == (other.unit, other.per, other.is_across_scopes)
     }
 
     /// Whether the two count the same calls over the same span, so that only the lower matters.
     pub(super) fn counts_as(&self, other: &Limit) -> bool {
-        let are_for_all = !self.is_selective() && !other.is_selective();
-        are_for_all && self.has_terms_of(other) && self.is_across_scopes == other.is_across_scopes
+        !self.has_function()
+            && !other.has_function()
+            && self.has_terms_of(other)
+            && self.name == other.name
     }
 
-    /// `earlier` are the limits that the policy has before this one. A function has no name that a store could keep,
-    /// so a limit with one goes by its place among those of the same unit and span.
-    pub(super) fn terms(&self, earlier: &[Limit]) -> WrittenLimit {
-        let terms = WrittenLimit::new(self.unit, self.count, self.per);
-        if !self.is_selective() {
-            return terms;
+    /// Stands for all that can be seen of a limit. The count is left out of one that has no function, since there is no other
+    /// limit to tell that from.
+    fn signature(&self) -> Id {
+        if let Some(name) = &self.name {
+            return Id::of("named ").and(name);
         }
-        let place = earlier
+        let flags = [
+            self.only.is_some(),
+            self.key.is_some(),
+            self.is_across_scopes,
+        ]
+        .map(u64::from);
+        let count = if self.has_function() { self.count } else { 0 };
+        let numbers = flags
+            .into_iter()
+            .chain([self.per.as_micros() as u64, count]);
+        numbers.fold(self.unit.id(), Id::and_number)
+    }
+
+    /// `earlier` are the limits that the policy has before this one. Those that look the same go by their place among each other.
+    pub(super) fn terms(&self, earlier: &[Limit], has_scopes: bool) -> WrittenLimit {
+        let twins = earlier
             .iter()
-            .filter(|other| other.is_selective() && self.has_terms_of(other))
+            .filter(|other| other.signature() == self.signature())
+            .count();
+        let narrow_place = earlier
+            .iter()
+            .filter(|other| other.has_function() && self.has_terms_of(other))
             .count();
         WrittenLimit {
-            id: terms.id.and_number(place as u64),
-            ..terms
+            unit: self.unit,
+            count: self.count,
+            per: self.per,
+            id: self.signature().and_number(twins as u64),
+            narrow_id: match self.has_function() {
+                true => self.unit.id().and_number(narrow_place as u64),
+                false => self.unit.id(),
+            },
+            split: match (self.is_across_scopes, has_scopes) {
+                (true, _) => Split::AcrossScopes,
+                (false, true) => Split::ByScope,
+                (false, false) => Split::ByEndpoint,
+            },
+            has_keys: self.key.is_some(),
+            is_selective: self.only.is_some(),
         }
     }
 
-    /// The account that a request is entered in, given the limit's id. `None` if the limit does not apply to it.
-    pub(crate) fn account(&self, id: Id, request: &RequestView<'_>) -> Option<Id> {
+    /// The request's key under this limit. `None` if the limit does not apply to it.
+    pub(crate) fn key_of(&self, request: &RequestView<'_>) -> Option<Id> {
         self.only.as_ref().map_or(Some(()), |only| only(request))?;
         self.key
             .as_ref()
-            .map_or(Some(id), |key| Some(id.and_id(key(request)?)))
+            .map_or(Some(Id::EMPTY), |key| key(request))
     }
 }
 
 impl fmt::Debug for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Limit")
+            .field("name", &self.name)
             .field("count", &self.count)
             .field("unit", &self.unit.as_str())
             .field("per", &self.per)

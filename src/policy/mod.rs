@@ -19,17 +19,21 @@ pub(crate) use self::{
     credentials::credentials_in,
     endpoint::{Destination, EndpointSets, Match},
     hosts::{Groups, Named, Policies, pattern},
-    scope::Scope,
+    scope::within,
     view::Target,
 };
 pub use self::{
     endpoint::Endpoint,
-    extensions::{Cost, MaxWait, Priority, Verdict},
+    extensions::{Cost, MaxWait, Priority, Tenant, Verdict},
     limit::Limit,
     report::Report,
     view::{Fault, RequestView, ResponseView},
 };
-use crate::{HoldCovers, Pacing, base::Id, model::Rules};
+use crate::{
+    HoldCovers, Pacing,
+    base::Id,
+    model::{Rules, Scope},
+};
 
 type OfRequest<T> = Option<Arc<dyn Fn(&RequestView<'_>) -> Option<T> + Send + Sync>>;
 type OfResponse<T> = Option<Arc<dyn Fn(&ResponseView<'_>) -> Option<T> + Send + Sync>>;
@@ -50,20 +54,16 @@ type OfFault = Option<Arc<dyn Fn(&RequestView<'_>, Fault<'_>) -> bool + Send + S
 #[derive(Clone)]
 #[must_use]
 pub struct Policy {
-    pub(crate) rules: Rules,
+    pub(crate) rules: Arc<Rules>,
     /// The written limits. The builder enters their terms in `rules`, in the same order.
     pub(crate) limits: Vec<Limit>,
-    /// The policy of what all scopes share, which is made if there are scopes or limits across them.
-    pub(crate) common: Option<Arc<Policy>>,
     pub(crate) max_attempts: Option<u32>,
     pub(crate) max_wait: Option<Duration>,
-    pub(crate) max_queued: usize,
     pub(crate) retry_writes_on_503: bool,
     pub(crate) retry_errors: bool,
     pub(crate) retry_writes_if: OfFault,
-    pub(crate) hold_covers: HoldCovers,
-    pub(crate) require_store: bool,
     pub(crate) scope: OfRequest<Scope>,
+    pub(crate) tenant: OfRequest<Id>,
     pub(crate) route: OfRequest<Id>,
     pub(crate) owner: OfRequest<Id>,
     pub(crate) covers: OfRequest<HoldCovers>,
@@ -76,18 +76,15 @@ impl Policy {
     /// The defaults, which learn everything from responses.
     pub fn new() -> Policy {
         Policy {
-            rules: Rules::default(),
+            rules: Arc::default(),
             limits: Vec::new(),
-            common: None,
             max_attempts: None,
             max_wait: None,
-            max_queued: 1_000_000,
             retry_writes_on_503: false,
             retry_errors: false,
             retry_writes_if: None,
-            hold_covers: HoldCovers::Host,
-            require_store: false,
             scope: None,
+            tenant: None,
             route: None,
             owner: None,
             covers: None,
@@ -107,7 +104,7 @@ impl Policy {
     /// A halved concurrency cap and giving up both last until [`reset`](crate::RateLimitLayer::reset).
     pub fn crawler() -> Policy {
         let mut policy = Policy::new();
-        policy.rules.crawler = true;
+        policy.rules_mut().crawler = true;
         policy
     }
 
@@ -115,7 +112,7 @@ impl Policy {
     /// refusals, instead of failing.
     pub fn batch() -> Policy {
         let mut policy = Policy::new().max_pause(Duration::MAX);
-        policy.rules.patient = true;
+        policy.rules_mut().patient = true;
         policy
     }
 
@@ -142,7 +139,7 @@ impl Policy {
     ///
     /// To count it until its body ends, make it through [`RateLimitLayer::streaming`](crate::RateLimitLayer::streaming).
     pub fn max_concurrency(mut self, calls: u32) -> Policy {
-        self.rules.max_concurrency = Some(calls);
+        self.rules_mut().max_concurrency = Some(calls);
         self
     }
 
@@ -153,31 +150,32 @@ impl Policy {
     /// one more for each answer. Without that care, a first burst that exceeds the budget is refused and retried. After
     /// a hold one call still goes first.
     pub fn start_at_full_speed(mut self, full_speed: bool) -> Policy {
-        self.rules.starts_at_full_speed = full_speed;
+        self.rules_mut().starts_at_full_speed = full_speed;
         self
     }
 
     /// Keeps calls at least this far apart.
     pub fn min_gap(mut self, gap: Duration) -> Policy {
-        self.rules.min_gap = gap;
+        self.rules_mut().min_gap = gap;
         self
     }
 
     /// Leaves this share of each quota, stated or written, to other users of the key. The default is 0.0.
     pub fn headroom(mut self, share: f64) -> Policy {
-        self.rules.headroom = share;
+        self.rules_mut().headroom = share;
         self
     }
 
-    /// The share of each quota that [bulk](crate::Priority::Bulk) calls leave to others. The default is 0.3.
+    /// The share of each quota, and of [`max_concurrency`](Policy::max_concurrency), that [bulk](crate::Priority::Bulk) calls leave
+    /// to others. They may always have one call in flight. The default is 0.3.
     pub fn bulk_reserve(mut self, share: f64) -> Policy {
-        self.rules.bulk_reserve = share;
+        self.rules_mut().bulk_reserve = share;
         self
     }
 
     /// How a stated quota is spread over time. The default is [`Pacing::Adaptive`].
     pub fn pacing(mut self, pacing: Pacing) -> Policy {
-        self.rules.pacing = pacing;
+        self.rules_mut().pacing = pacing;
         self
     }
 
@@ -204,13 +202,13 @@ impl Policy {
 
     /// Bounds the calls that wait for one host. The default is a million.
     pub fn max_queued(mut self, calls: usize) -> Policy {
-        self.max_queued = calls;
+        self.rules_mut().max_queued = calls;
         self
     }
 
     /// While more than this is left of a hold, calls fail instead of waiting. The default is 5 minutes.
     pub fn max_pause(mut self, pause: Duration) -> Policy {
-        self.rules.max_pause = pause;
+        self.rules_mut().max_pause = pause;
         self
     }
 
@@ -219,14 +217,14 @@ impl Policy {
     ///
     /// It sets the waits under [`retry_errors`](Policy::retry_errors) too.
     pub fn backoff(mut self, first: Duration, max: Duration) -> Policy {
-        self.rules.first_backoff = first;
-        self.rules.max_backoff = max;
+        self.rules_mut().first_backoff = first;
+        self.rules_mut().max_backoff = max;
         self
     }
 
     /// Holds for at least this long after any refusal.
     pub fn min_hold(mut self, hold: Duration) -> Policy {
-        self.rules.min_hold = hold;
+        self.rules_mut().min_hold = hold;
         self
     }
 
@@ -237,8 +235,8 @@ impl Policy {
     /// reset is over a day away [fails at once](crate::Error::is_held), and one whose quota states no reset waits for about
     /// an hour. Under [`batch`](Policy::batch), and for bulk calls, both keep waiting.
     pub fn max_hold(mut self, hold: Duration) -> Policy {
-        self.rules.max_hold = hold;
-        self.rules.is_max_hold_set = true;
+        self.rules_mut().max_hold = hold;
+        self.rules_mut().is_max_hold_set = true;
         self
     }
 
@@ -300,20 +298,20 @@ impl Policy {
     /// Fails calls while Redis is out of reach, instead of going on with a share of the budget.
     #[cfg(feature = "redis")]
     pub fn require_store(mut self, require: bool) -> Policy {
-        self.require_store = require;
+        self.rules_mut().requires_store = require;
         self
     }
 
-    /// Gives each credential its own budget, written limits and queue. Only a hash of it is kept.
+    /// Gives each credential its own budget and written limits. Only a hash of it is kept.
     ///
     /// Credentials are the URI's user info and the headers `Authorization`, `X-Api-Key`, `Api-Key`, `ApiKey`,
     /// `Private-Token`, `X-Auth-Token` and `X-Goog-Api-Key`. They must be set above the layer.
     pub fn scope_by_credential(mut self) -> Policy {
-        self.scope = Some(Arc::new(Scope::of_credential));
+        self.scope = Some(Arc::new(scope::of_credential));
         self
     }
 
-    /// Gives each value of `scope` its own budget, written limits and queue. Only a hash of it is kept.
+    /// Gives each value of `scope` its own budget and written limits. Only a hash of it is kept.
     ///
     /// ```
     /// let policy = tower_pace::Policy::new().scope_by(|request| request.headers().get("x-tenant").cloned());
@@ -323,7 +321,26 @@ impl Policy {
         scope: impl Fn(&RequestView<'_>) -> Option<K> + Send + Sync + 'static,
     ) -> Policy {
         self.scope = Some(Arc::new(move |request| {
-            Scope::of([scope(request)?.as_ref()])
+            scope::named_by([scope(request)?.as_ref()])
+        }));
+        self
+    }
+
+    /// Lets the calls of each value of `tenant` take turns with those of the others while they wait, so that a large job does not
+    /// keep a small one waiting. Only a hash of it is kept.
+    ///
+    /// Tenants share the budget; to give each its own, use [`scope_by`](Policy::scope_by). A request's own [`Tenant`] comes before
+    /// this. Calls that have no tenant take turns by scope and route.
+    ///
+    /// ```
+    /// let policy = tower_pace::Policy::new().fair_by(|request| request.headers().get("x-tenant").cloned());
+    /// ```
+    pub fn fair_by<K: AsRef<[u8]>>(
+        mut self,
+        tenant: impl Fn(&RequestView<'_>) -> Option<K> + Send + Sync + 'static,
+    ) -> Policy {
+        self.tenant = Some(Arc::new(move |request| {
+            Some(Id::of_key(tenant(request)?.as_ref()))
         }));
         self
     }
@@ -333,7 +350,7 @@ impl Policy {
     /// [`hold_covers_by`](Policy::hold_covers_by) overrules this for some requests, and a
     /// [`Report`] overrules both for one refusal.
     pub fn hold_covers(mut self, covers: HoldCovers) -> Policy {
-        self.hold_covers = covers;
+        self.rules_mut().hold_covers = covers;
         self
     }
 
@@ -369,7 +386,7 @@ impl Policy {
         key: impl Fn(&RequestView<'_>) -> Option<K> + Send + Sync + 'static,
     ) -> Policy {
         self.owner = Some(Arc::new(move |request| {
-            Some(Id::exactly(key(request)?.as_ref()))
+            Some(Id::of_key(key(request)?.as_ref()))
         }));
         self
     }
@@ -439,13 +456,12 @@ impl Policy {
 }
 
 impl Policy {
-    /// The policy of a host's entry with this scope.
-    pub(crate) fn for_entry(self: &Arc<Policy>, scope: Option<Scope>) -> &Arc<Policy> {
-        let common = self
-            .common
-            .as_ref()
-            .filter(|_| scope == Some(Scope::COMMON));
-        common.unwrap_or(self)
+    pub(crate) fn scope_of(&self, request: &RequestView<'_>) -> Option<Scope> {
+        self.scope.as_ref()?(request)
+    }
+
+    pub(crate) fn rules_mut(&mut self) -> &mut Rules {
+        Arc::make_mut(&mut self.rules)
     }
 }
 
@@ -463,7 +479,6 @@ impl fmt::Debug for Policy {
             .field("max_attempts", &self.max_attempts)
             .field("retry_errors", &self.retry_errors)
             .field("max_wait", &self.max_wait)
-            .field("max_queued", &self.max_queued)
             .finish_non_exhaustive()
     }
 }

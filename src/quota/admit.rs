@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Budget, guess::Likeness, meter::Meter, routes::Lookup};
 use crate::{
     base::{FIRST_ALLOWANCE, Id, Time},
-    model::{Backlog, Call, Context, Denial, Estimate, Permit, Route, Wait},
+    model::{Backlog, Call, Context, CountedBy, Denial, Estimate, Permit, Route, Wait},
 };
 
 /// An unproved assumption about which meters a call needs.
@@ -14,8 +14,8 @@ pub(super) struct Doubt {
     likeness: Likeness,
     /// The longest that the guess may keep the call waiting.
     allowance: Duration,
-    /// The barrier that lets one test go at a time.
-    barrier: Id,
+    /// The probe gate that lets one test go at a time.
+    gate: Id,
     /// The call's answer would tell more than those of the others that wait.
     pub is_telling: bool,
 }
@@ -32,14 +32,14 @@ impl Budget {
             .filter_map(|draw| self.meters.get(draw.meter(route)))
     }
 
-    /// The one meter of a call that has no barrier and no doubt. Most calls are such, and this finds it in one look-up.
+    /// The one meter of a call that has no probe gate and no doubt. Most calls are such, and this finds it in one look-up.
     fn sole_meter(&self, lookup: Lookup<'_>, route: &Route) -> Option<&Meter> {
         let ([draw], None) = (lookup.draws, lookup.guess) else {
             return None;
         };
         let meter = self.meters.get(draw.meter(route))?;
         let is_in_doubt = meter.shared_count().is_in_doubt_for(route.owner_id());
-        (!is_in_doubt && !self.barriers.has(route.barrier())).then_some(meter)
+        (!is_in_doubt && !self.gates.has(route.gate())).then_some(meter)
     }
 
     pub(super) fn doubt(&self, lookup: Lookup<'_>, route: &Route, now: Time) -> Option<Doubt> {
@@ -49,7 +49,7 @@ impl Budget {
             return Some(Doubt {
                 likeness: guess.likeness,
                 allowance: guess.likeness.allowance(),
-                barrier: guess.family.and("test"),
+                gate: guess.family.and("test"),
                 is_telling: !guess.likeness.is_settled(),
             });
         }
@@ -67,14 +67,20 @@ impl Budget {
         Some(Doubt {
             likeness: Likeness::default(),
             allowance,
-            barrier: meter.id().and("test"),
+            gate: meter.id().and("test"),
             is_telling: !count.has_compared(route.owner_id(), now),
         })
     }
 
-    /// The barrier that a call must pass unless it is a test.
-    pub(super) fn barrier(&self, lookup: Lookup<'_>, route: &Route) -> Option<Id> {
-        let held = Some(route.barrier()).filter(|id| self.barriers.has(*id));
+    /// Whether the call's answer would show which quotas it needs, where it may not need those that others wait for.
+    pub fn is_in_doubt(&self, call: &Call, now: Time) -> bool {
+        let doubt = self.doubt(self.routes.look_up(&call.route), &call.route, now);
+        doubt.is_some_and(|doubt| doubt.is_telling)
+    }
+
+    /// The probe gate that a call must pass unless it is a test.
+    pub(super) fn gate(&self, lookup: Lookup<'_>, route: &Route) -> Option<Id> {
+        let held = Some(route.gate()).filter(|id| self.gates.has(*id));
         let unseen_route = || lookup.guess?.unseen.filter(|_| self.is_stated());
         let unseen_count = || {
             lookup
@@ -109,6 +115,10 @@ impl Budget {
     /// Whether a call goes to test the guess, because the meters would fail it or keep it for too long.
     fn is_test(&self, doubt: Doubt, lookup: Lookup<'_>, call: &Call, context: Context<'_>) -> bool {
         let mut wait = Wait::none(context.now);
+        let context = Context {
+            store_decides: false,
+            ..context
+        };
         match self.check_meters(lookup, call, context, &mut wait) {
             Ok(()) => wait.until - context.now > doubt.allowance,
             Err(Denial::Held { left } | Denial::Spent { left }) => {
@@ -131,12 +141,14 @@ impl Budget {
                 .check(call, context, wait)
                 .map(|()| meter.binds(context.now));
         }
-        if let Some(barrier) = self.barrier(lookup, route) {
-            self.barriers.check(barrier, call, context, wait)?;
+        if let Some(gate) = self.gate(lookup, route) {
+            self.gates.check(gate, call, context, wait)?;
         }
-        match self.doubt(lookup, route, context.now) {
+        let doubt = self.doubt(lookup, route, context.now);
+        wait.is_in_doubt = doubt.is_some_and(|doubt| doubt.is_telling);
+        match doubt {
             Some(doubt) if self.is_test(doubt, lookup, call, context) => {
-                self.barriers.check(doubt.barrier, call, context, wait)?;
+                self.gates.check(doubt.gate, call, context, wait)?;
             }
             Some(doubt) if lookup.guess.is_some() && !doubt.likeness.is_confirmed() => {
                 let mut guessed = wait.clone();
@@ -179,10 +191,16 @@ impl Budget {
         }
     }
 
-    /// This many calls like `call` wait. That is this worker's own knowledge, so it makes no news for a fleet.
+    /// This many calls on the route of `call` wait. They may have other owners, so only counts that all owners share are told.
     pub fn on_waiting(&mut self, call: &Call, calls: usize, context: Context<'_>) {
         for draw in self.routes.look_up(&call.route).draws {
-            if let Some(meter) = self.meters.get_for_others(draw.meter(&call.route)) {
+            let id = draw.meter(&call.route);
+            let calls = if id == draw.quota || draw.counter == CountedBy::Route {
+                calls
+            } else {
+                1
+            };
+            if let Some(meter) = self.meters.get_mut(id) {
                 meter.on_waiting(call, calls, context);
             }
         }
@@ -198,14 +216,14 @@ impl Budget {
                     .doubt(lookup, route, context.now)
                     .filter(|doubt| self.is_test(*doubt, lookup, call, context));
                 permit.is_test = test.is_some();
-                permit.barrier = test
-                    .map(|doubt| doubt.barrier)
-                    .or_else(|| self.barrier(lookup, route));
+                permit.gate = test
+                    .map(|doubt| doubt.gate)
+                    .or_else(|| self.gate(lookup, route));
                 self.has_budget(lookup, route, context.now)
             }
         };
-        if let Some(barrier) = permit.barrier {
-            self.barriers.on_send(barrier, permit.seq, context);
+        if let Some(gate) = permit.gate {
+            self.gates.on_send(gate, permit.seq, context);
         }
         for draw in lookup.draws {
             match self.meters.get_mut(draw.meter(route)) {
@@ -219,7 +237,7 @@ impl Budget {
 
     /// Whether the quotas still allow a call that was admitted earlier.
     pub fn allows(&self, permit: &Permit, now: Time) -> bool {
-        let is_route_free = self.barriers.held_until(permit.route_barrier) <= now;
+        let is_route_free = self.gates.held_until(permit.route_gate) <= now;
         let mut charges = permit.charges.iter().filter(|_| !permit.is_test);
         is_route_free
             && charges.all(|charge| {

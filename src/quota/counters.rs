@@ -4,7 +4,7 @@ use super::{Budget, guess::Split};
 use crate::{
     base::amount,
     headers::Quota,
-    model::{Counter, Draw, Observation, Terms},
+    model::{CountedBy, Draw, Observation, Terms},
 };
 
 impl Budget {
@@ -39,7 +39,7 @@ impl Budget {
         quota: &Quota,
         remaining: i64,
         seen: &Observation<'_>,
-    ) -> Counter {
+    ) -> CountedBy {
         let Some(meter) = self.meters.get_mut(draw.quota) else {
             return draw.counter;
         };
@@ -49,7 +49,7 @@ impl Budget {
                 if let Some(route) = also {
                     self.routes.count_by_route(route, draw.quota);
                 }
-                Counter::OfRoute
+                CountedBy::Route
             }
             Some(Split::ByOwner { kept }) => {
                 let copy = kept.map(|owner| meter.copy_as(draw.quota.and_id(owner)));
@@ -57,7 +57,7 @@ impl Budget {
                     self.meters.insert(copy);
                 }
                 self.routes.count_by_owner(draw.quota);
-                Counter::OfOwner
+                CountedBy::Owner
             }
         }
     }
@@ -68,12 +68,12 @@ impl Budget {
         quota: &Quota,
         remaining: i64,
         seen: &Observation<'_>,
-    ) -> Counter {
+    ) -> CountedBy {
         let route = &seen.call.route;
         let is_shortage = seen.answer.kind.is_over_limit() && remaining == 0;
         let has_ended = self.routes.own_count(route).is_some_and(|guess| {
             match (self.meters.get(draw.meter(route)), quota.limit.map(amount)) {
-                (Some(meter), _) => meter.refutes(guess, remaining, seen.permit),
+                (Some(meter), _) => meter.refutes(guess, remaining, seen),
                 (None, Some(limit)) => guess.on_first_count(limit - remaining, is_shortage),
                 (None, None) => false,
             }
@@ -84,6 +84,6 @@ impl Budget {
         if let Some(shared) = self.meters.get_mut(draw.quota) {
             shared.confirm_shared_count();
         }
-        Counter::Shared
+        CountedBy::All
     }
 }

@@ -1,6 +1,6 @@
 //! What may be sent on one quota, bounded from both sides by the remaining counts that answers state.
 
-use crate::model::{Basis, Charge, snapshot};
+use crate::model::{Basis, Charge};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Credit {
@@ -16,17 +16,6 @@ pub(super) struct Credit {
 }
 
 impl Credit {
-    /// What the lowest count was is not stored, so no quiet floor follows until the next call has left.
-    pub fn restored(saved: &snapshot::Ledger) -> Credit {
-        let in_flight = snapshot::count(saved.sent.wrapping_sub(saved.done));
-        Credit {
-            available: snapshot::count(saved.credit),
-            sent: saved.sent,
-            done: saved.sent.wrapping_sub(in_flight),
-            ..Credit::default()
-        }
-    }
-
     pub fn available(&self) -> i64 {
         self.available
     }
@@ -60,21 +49,12 @@ impl Credit {
     /// The call never counted. `count` is the last remaining count. The credit rises no higher than that less the calls
     /// still in flight, because calls that left before the first count may have been charged more than there was.
     pub fn refund(&mut self, charge: &Charge, count: i64) {
-        self.take_back(charge.cost, charge.basis, count);
-    }
-
-    /// The same for any `cost`.
-    pub fn take_back(&mut self, cost: i64, basis: Basis, count: i64) {
+        let (cost, basis) = (charge.cost, charge.basis);
         self.sent = self.sent.wrapping_sub(cost.min(self.in_flight()));
         if basis == Basis::Credit {
             let most = count - self.in_flight();
             self.available = self.available.max(most.min(self.available + cost));
         }
-    }
-
-    /// This much of what was in flight has ended, or this much more is in flight if it is negative.
-    pub fn correct_in_flight(&mut self, ended: i64) {
-        self.done = self.done.wrapping_add(ended.min(self.in_flight()));
     }
 
     /// `remaining` is `None` if the call ended without stating this quota.

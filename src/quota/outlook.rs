@@ -94,12 +94,6 @@ impl Outlook {
         self.window.bound()
     }
 
-    pub fn restore(&mut self, longest_reset: Duration) {
-        if !longest_reset.is_zero() {
-            self.window.restore(longest_reset);
-        }
-    }
-
     pub fn span(&self, terms: &Terms) -> Span {
         Span {
             window: self.window(terms),
@@ -151,7 +145,13 @@ impl Outlook {
             context,
             ..
         } = books;
-        let (window, lacking) = (self.window(terms), reserve + cost - ledger.credit());
+        // A store may have less credit than it last told us.
+        let credit = if context.store_decides {
+            0
+        } else {
+            ledger.credit()
+        };
+        let (window, lacking) = (self.window(terms), reserve + cost - credit);
         let has_room = self.log_has_room(cost, reserve, books);
         let mut due = match self.window.bound() {
             Some(_) => self.due_with_reset(cost, lacking, has_room, books),
@@ -297,6 +297,14 @@ impl Outlook {
         self.token_bucket.time_for(amount)
     }
 
+    /// How long one unit takes to come back, if the quota is believed to come back bit by bit.
+    pub fn unit_time(&self, terms: &Terms, now: Time) -> Option<Duration> {
+        self.token_bucket.time_for(1).or_else(|| {
+            self.trickle.trial(self.window(terms), now)?;
+            self.trickle.time_for(self.steady(1, terms))
+        })
+    }
+
     pub fn is_token_bucket(&self) -> bool {
         self.token_bucket.time_for(1).is_some()
     }
@@ -346,7 +354,7 @@ impl Outlook {
             tight: tight_window.map_or(proved, room),
             is_sharp,
         };
-        // A forecast whose answer never came, as when a worker lost its store, must not keep out all later ones.
+        // A forecast whose answer never comes must not keep out all later ones.
         let is_awaited = |pending: Forecast| seq.abs_diff(pending.seq) < terms.size.unsigned_abs();
         let pending = self
             .forecast
@@ -420,16 +428,9 @@ impl Outlook {
         self.test_forecast(count, seq, later);
     }
 
-    /// The same for a count that another worker was given, whose reset may have been narrowed by earlier ones.
-    pub fn hear_count(&mut self, count: &Evidence, seq: u64, later: i64) {
-        match count.reset {
-            Some(reset) if count.size - count.remaining <= count.cost => {
-                self.window.on_fresh(reset.latest - count.departed)
-            }
-            Some(_) if count.remaining <= count.cost.max(count.size / 8) => self.window.on_low(),
-            _ => {}
-        }
-        self.test_forecast(count, seq, later);
+    /// A count that another worker has had. Only all of them together show what each reset brings.
+    pub fn on_count_of_another(&mut self, count: &Evidence) {
+        self.trickle.note_reset(count);
     }
 
     fn test_forecast(&mut self, count: &Evidence, seq: u64, later: i64) {

@@ -12,10 +12,7 @@ use super::{
 use crate::{
     base::{Id, Time},
     headers::Quota,
-    model::{
-        AnswerKind, Charge, Counter, Draw, Form, HoldCovers, Kind, Observation, Permit, Route,
-        Terms,
-    },
+    model::{AnswerKind, Charge, CountedBy, Draw, HoldCovers, Kind, Observation, Permit, Route},
 };
 
 type Ids = SmallVec<[Id; 4]>;
@@ -24,7 +21,7 @@ type Ids = SmallVec<[Id; 4]>;
 #[derive(Clone, Default)]
 pub(crate) struct Shortage {
     /// The meters that the answer states, and those that it shows to be too low for its call.
-    stated: Ids,
+    pub(super) stated: Ids,
     short: Ids,
     /// The furthest reset that a refusal could be waiting for.
     pub reset_in: Option<Duration>,
@@ -35,11 +32,18 @@ pub(crate) struct Shortage {
     /// The meters whose whole quota the call costs more than, among those that the answer states. If it states none, they are
     /// among those that the call was charged to.
     too_small: Ids,
+    /// The answer has changed which quotas its route is thought to draw on.
+    pub has_changed_draws: bool,
 }
 
 impl Shortage {
     pub fn explains_refusal(&self) -> bool {
         !self.short.is_empty()
+    }
+
+    /// Whether a refusal that holds only its bucket holds its route, for want of a quota.
+    pub fn holds_route(&self) -> bool {
+        self.short.is_empty() && self.stated.is_empty()
     }
 
     /// Whether the call was refused for its size, as far as can be told. Another quota that is empty is a better explanation.
@@ -74,8 +78,8 @@ impl Budget {
 
     /// The attempt ended without an answer, or never left.
     pub fn on_no_answer(&mut self, permit: &Permit, has_left: bool, now: Time) {
-        if let Some(barrier) = permit.barrier {
-            self.barriers.on_return(barrier, permit.seq, false);
+        if let Some(gate) = permit.gate {
+            self.gates.on_return(gate, permit.seq, false);
         }
         for id in self.charged(permit) {
             let Some(meter) = self.meters.get_mut(id) else {
@@ -92,11 +96,11 @@ impl Budget {
     pub fn on_answer(&mut self, seen: &Observation<'_>) -> Shortage {
         let (permit, answer) = (seen.permit, seen.answer);
         let (quotas, mut shortage) = (&answer.signals.quotas, Shortage::default());
-        if let Some(barrier) = permit.barrier {
-            self.barriers
-                .on_return(barrier, permit.seq, !answer.kind.is_refusal());
+        if let Some(gate) = permit.gate {
+            self.gates
+                .on_return(gate, permit.seq, !answer.kind.is_refusal());
         }
-        if self.meters.is_empty() && quotas.is_empty() || self.settle_if_routine(seen) {
+        if self.meters.is_empty() && quotas.is_empty() {
             return shortage;
         }
         let lookup = self.routes.look_up(&seen.call.route);
@@ -121,40 +125,10 @@ impl Budget {
             self.on_test_refused(&expected, &mut shortage, seen);
         }
         let is_route_unlimited = self.learn_route(&stated, &expected, was_guessed, seen);
+        shortage.has_changed_draws = stated.iter().any(|draw| !expected.contains(draw))
+            || was_guessed && stated.len() < expected.len();
         self.settle_unstated(is_route_unlimited, &mut shortage, seen);
         shortage
-    }
-
-    /// Settles an ordinary call whose answer states just the quotas that it was charged on, each with a routine count.
-    /// Returns false, and changes nothing, for any other.
-    fn settle_if_routine(&mut self, seen: &Observation<'_>) -> bool {
-        let (permit, answer) = (seen.permit, seen.answer);
-        let pairs = || answer.signals.quotas.iter().zip(&permit.charges);
-        let is_ordinary = seen.call.form == Form::Plain
-            && permit.barrier.is_none()
-            && permit.seq >= self.last_birth;
-        let is_as_charged =
-            !permit.charges.is_empty() && permit.charges.len() == answer.signals.quotas.len();
-        let is_routine = |(quota, charge): (&Quota, &Charge)| {
-            let meter = self.meters.get(charge.meter);
-            meter.is_some_and(|meter| meter.is_routine(quota, charge, seen.context.now))
-                && Terms::id_of(quota) == charge.meter
-        };
-        // A fleet's workers pass each count on to the others.
-        if !(answer.kind == AnswerKind::Success
-            && seen.fleet.is_none()
-            && is_ordinary
-            && is_as_charged
-            && pairs().all(is_routine))
-        {
-            return false;
-        }
-        for (quota, charge) in pairs() {
-            if let Some(meter) = self.meters.get_mut(charge.meter) {
-                meter.on_routine(quota, charge, seen);
-            }
-        }
-        true
     }
 
     fn on_stated(
@@ -172,6 +146,12 @@ impl Budget {
         } else if is_new {
             self.meters.insert(Meter::of_one(id, quota));
         }
+        // Unless the call went as the scout for this count, the others that were charged to the shared one may draw on it too.
+        let shared = self
+            .meters
+            .get(draw.quota)
+            .filter(|_| is_new && id != draw.quota && seen.permit.gate != Some(id));
+        let uncharged = shared.map_or(0, |shared| shared.in_flight_beside(seen.permit));
         let Some(meter) = self.meters.get_mut(id) else {
             return;
         };
@@ -180,6 +160,7 @@ impl Budget {
             quota.remaining.is_none() && !seen.answer.signals.quotas.iter().any(is_counted);
         let kind_if_uncounted = if is_alone { Kind::Spread } else { Kind::Logged };
         let is_short = meter.on_stated(quota, kind_if_uncounted, seen);
+        meter.withhold(uncharged);
         shortage.stated.push(id);
         if meter.refused_as_too_large(seen) {
             shortage.too_small.push(id);
@@ -189,7 +170,7 @@ impl Budget {
             // That a route or an owner has a count of its own is a guess too. The retry waits for the count that this
             // refusal states, so a second refusal is not the guess's doing.
             shortage.was_provoked |=
-                draw.counter != Counter::Shared && seen.call.history.refusals == 0;
+                draw.counter != CountedBy::All && seen.call.history.refusals == 0;
         }
         if is_short || quota.remaining.is_none() {
             shortage.reset_in = shortage.reset_in.max(meter.reset_in(quota));
@@ -311,7 +292,7 @@ impl Budget {
             &shortage.stated
         };
         if ids.is_empty() {
-            self.barriers.hold(route.barrier(), until);
+            self.gates.hold(route.gate(), until);
         }
         for id in ids {
             if let Some(meter) = self.meters.get_mut(*id) {

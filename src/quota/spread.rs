@@ -20,11 +20,6 @@ pub(super) fn tail(size: i64) -> i64 {
     (size + 5) / 10
 }
 
-/// Whether spreading a tail in this window takes at most 10 s.
-pub(super) fn is_brief(window: Duration) -> bool {
-    window / MAX_SPREAD_SHARE <= FIRST_ALLOWANCE
-}
-
 /// How much of the tail is spread. A token bucket refills as its tail is spread, so that part stays unspent, and a job ends
 /// later by the time that it takes to come back. That time is kept to 10 s.
 fn spread_units(outlook: &Outlook, books: Books<'_>) -> i64 {

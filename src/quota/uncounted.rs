@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     base::{Span, Time, Trial, scale},
-    model::{Claims, Kind, Observation, Reason, Wait},
+    model::{Kind, Observation, Part, Reason, Wait},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -24,7 +24,7 @@ impl Uncounted {
         self.span(stated.or(Some(self.lone.window().max(DEFAULT_WINDOW))))
     }
 
-    fn span(&self, stated: Option<Duration>) -> Span {
+    pub fn span(&self, stated: Option<Duration>) -> Span {
         Span {
             window: stated.unwrap_or(self.lone.window()),
             transit: TRANSIT,
@@ -47,7 +47,7 @@ impl Uncounted {
             .min(books.context.rules.max_hold)
     }
 
-    pub fn check(&self, demand: Demand, books: Books<'_>, claim: Claims, wait: &mut Wait) {
+    pub fn check(&self, demand: Demand, books: Books<'_>, part: Part, wait: &mut Wait) {
         let Books {
             terms,
             ledger,
@@ -72,10 +72,10 @@ impl Uncounted {
                     bounded(has_room)
                 };
                 match log.awaits_answers() {
-                    true => wait.soft(needed, Reason::Pace, claim),
-                    false => wait.firm(needed, Reason::Pace, claim),
+                    true => wait.soft(needed, Reason::Pace, part),
+                    false => wait.firm(needed, Reason::Pace, part),
                 }
-                wait.untested(until, Reason::Pace, claim);
+                wait.untested(until, Reason::Pace, part);
             }
             // The log is too coarse for a short guessed window, and the gap alone keeps to it.
             Spacing::Spread(trial) if terms.kind == Kind::Spread => wait.by_guess(
@@ -83,11 +83,9 @@ impl Uncounted {
                 last_charged,
                 trial,
                 Reason::Pace,
-                claim,
+                part,
             ),
-            Spacing::Spread(trial) => {
-                wait.by_guess(until, last_charged, trial, Reason::Pace, claim)
-            }
+            Spacing::Spread(trial) => wait.by_guess(until, last_charged, trial, Reason::Pace, part),
             Spacing::Testing if ledger.in_flight() > 0 => {
                 let answered = has_room.min(last_charged + context.timing.scout_interval());
                 wait.by_guess(
@@ -95,7 +93,7 @@ impl Uncounted {
                     last_charged,
                     Trial::begin(context.now),
                     Reason::Scout,
-                    claim,
+                    part,
                 );
             }
             Spacing::Testing | Spacing::Free => {}

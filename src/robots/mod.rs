@@ -107,8 +107,12 @@ impl RobotsLayer {
         let known =
             ["http", "https"].map(|scheme| self.cache.known_delay(&format!("{scheme}://{host}")));
         let gap = known.into_iter().flatten().fold(delay, Duration::max);
-        let (host, _) = self.pace.shared.gate.host_for(host, request, None)?;
-        host.lock().ask_for_gap(gap);
+        let host = self.pace.shared.hosts.get(host)?;
+        let scope = host.policy().scope_of(request).unwrap_or_default();
+        let mut host = host.lock();
+        host.enter(scope);
+        host.pacer_mut().ask_for_gap(scope, gap);
+        host.dispatch();
         Ok(())
     }
 }
@@ -171,7 +175,7 @@ where
             }
 
             let (delay, mut _turn) = (rules.crawl_delay(), None);
-            if !layer.pace.shared.gate.is_in_group(&host) {
+            if layer.pace.shared.hosts.group_of(&host).is_none() {
                 layer.set_gap(&host, &request.view(), delay)?;
             } else if !delay.is_zero() {
                 _turn = Some(origin.turns.take(delay).await);

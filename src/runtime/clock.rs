@@ -14,12 +14,6 @@ use crate::base::Time;
 /// How soon after the machine wakes a waiting call notices.
 const NOTICE_WAKING: Duration = Duration::from_secs(2);
 
-#[cfg(test)]
-thread_local! {
-    /// What a simulation has the system's clock say.
-    pub(crate) static SIMULATED_WALL: std::cell::Cell<Option<Time>> = const { std::cell::Cell::new(None) };
-}
-
 /// Unix time when the layer was made, carried on by Tokio's monotonic clock, which tests can pause. Time that the machine
 /// spends asleep counts too.
 #[derive(Clone, Copy, Debug)]
@@ -40,10 +34,6 @@ impl Clock {
 
     /// The system's clock, which can jump. It is never near [`Time::PAST`], even on a machine with no clock.
     pub fn wall() -> Time {
-        #[cfg(test)]
-        if let Some(time) = SIMULATED_WALL.get() {
-            return time;
-        }
         Time::PAST
             + SystemTime::now()
                 .duration_since(UNIX_EPOCH)

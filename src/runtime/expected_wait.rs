@@ -2,12 +2,11 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use super::Locked;
+use super::host::Locked;
 use crate::{
     WaitReason,
     base::Time,
-    error::Failure,
-    model::{Call, Denial, Estimate},
+    model::{Call, Estimate, Failure, History},
 };
 
 /// How long a call is expected to wait for a host, and why. It displays as `api.example.com: 90 s (written limit)`.
@@ -68,37 +67,28 @@ impl fmt::Display for ExpectedWait {
 }
 
 impl Locked<'_> {
-    /// `order` is the call's place in the order of arrival, if it has arrived. `None` is returned if it can go now.
-    pub(super) fn expected_wait(
-        &self,
-        call: &Call,
-        order: Option<u64>,
-    ) -> Result<Option<ExpectedWait>, Denial> {
-        let ahead = self.inner.queue.ahead_of(call.bulk, order);
-        let estimate =
-            self.inner
-                .state
-                .estimate(call, &ahead, &self.inner.policy.rules, self.now)?;
-        Ok(estimate.map(|estimate| ExpectedWait::new(self, estimate)))
-    }
-
-    /// A call that comes back after `max_wait` has failed it will be behind all that wait now, so its error allows for them.
+    /// A call that comes back after `max_wait` has failed it will be behind those that wait now, so its error allows for them.
     pub(super) fn with_queue_counted(&self, failure: Failure, call: &Call) -> Failure {
         let Failure::WaitTooLong { needs: Some(needs) } = failure else {
             return failure;
         };
-        let expected = self.expected_wait(call, None).ok().flatten();
-        let needs = Some(expected.map_or(needs, |wait| wait.duration.max(needs)));
+        let new_call = Call {
+            history: History::default(),
+            ..call.clone()
+        };
+        let expected = self
+            .inner
+            .pacer
+            .estimate(&new_call, self.now)
+            .ok()
+            .flatten();
+        let needs = Some(expected.map_or(needs, |estimate| needs.max(estimate.until - self.now)));
         Failure::WaitTooLong { needs }
     }
 
-    /// The longest that a new call of normal priority would wait, whatever its route.
+    /// The longest that a new call of normal priority would wait, whatever its route and scope.
     pub(super) fn longest_expected_wait(&self) -> Option<ExpectedWait> {
-        let ahead = self.inner.queue.ahead_of(false, None);
-        let estimate =
-            self.inner
-                .state
-                .longest_estimate(&ahead, &self.inner.policy.rules, self.now)?;
+        let estimate = self.inner.pacer.longest_estimate(self.now)?;
         Some(ExpectedWait::new(self, estimate))
     }
 }

@@ -5,7 +5,7 @@
 //! for a slow answer has not been woken, and keeps it.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Arc, Mutex,
         atomic::{AtomicU8, Ordering},
@@ -67,6 +67,8 @@ impl Wake for Watch {
 #[derive(Debug, Default)]
 pub(super) struct Holders {
     places: BTreeMap<u64, Holder>,
+    /// The calls whose places have lapsed, and that have yet to find out.
+    lapsed: BTreeSet<u64>,
     next_round: Time,
 }
 
@@ -96,10 +98,6 @@ impl Holders {
         );
     }
 
-    pub fn contains(&self, order: u64) -> bool {
-        self.places.contains_key(&order)
-    }
-
     pub fn on_departure(&mut self, order: u64, permit: &Permit) {
         if let Some(holder) = self.places.get_mut(&order) {
             holder.permit.clone_from(permit);
@@ -107,9 +105,15 @@ impl Holders {
         }
     }
 
-    /// Returns false if the call's place has lapsed.
-    pub fn remove(&mut self, order: u64) -> bool {
-        self.places.remove(&order).is_some()
+    /// Whether the call's place has lapsed, which the call then knows.
+    pub fn take_lapse(&mut self, order: u64) -> bool {
+        !self.lapsed.is_empty() && self.lapsed.remove(&order)
+    }
+
+    /// Ends any watch on the call's place. Returns false if the place has lapsed, and so is free already.
+    #[inline]
+    pub fn release(&mut self, order: u64) -> bool {
+        !self.is_empty() && self.places.remove(&order).is_some() || !self.take_lapse(order)
     }
 
     /// Takes out the calls whose places lapse now.
@@ -126,6 +130,7 @@ impl Holders {
                 Err(_) => {}
             }
         }
+        self.lapsed.extend(&lapsed);
         lapsed
             .iter()
             .filter_map(|order| self.places.remove(order))

@@ -22,7 +22,7 @@ mod enabled {
 
     use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
-    use crate::{lock, pacer::State};
+    use crate::{lock, model::Scope, pacer::Pacer};
 
     /// Hosts after the first this many share the label `other`.
     const MAX_LABELS: usize = 100;
@@ -66,16 +66,6 @@ mod enabled {
     }
 
     impl Metrics {
-        pub fn none() -> Metrics {
-            Metrics {
-                sent: Counter::noop(),
-                refused: Counter::noop(),
-                waited: Histogram::noop(),
-                queued: (Gauge::noop(), AtomicUsize::new(0)),
-                credit: None,
-            }
-        }
-
         pub fn on_sent(&self) {
             self.sent.increment(1);
         }
@@ -89,13 +79,16 @@ mod enabled {
         }
 
         /// Called with the host locked.
-        pub fn on_change(&self, queued: usize, state: &State) {
+        pub fn on_queued(&self, queued: usize) {
             let before = self.queued.1.load(Ordering::Relaxed);
             if before != queued {
                 self.queued.1.store(queued, Ordering::Relaxed);
                 self.queued.0.increment(queued as f64 - before as f64);
             }
-            if let Some((gauge, calls)) = self.credit.as_ref().zip(state.calls_in_credit()) {
+        }
+
+        pub fn on_credit(&self, pacer: &Pacer, scope: Scope) {
+            if let Some((gauge, calls)) = self.credit.as_ref().zip(pacer.calls_in_credit(scope)) {
                 gauge.set(calls as f64);
             }
         }
@@ -106,7 +99,7 @@ mod enabled {
 mod disabled {
     use std::{sync::Arc, time::Duration};
 
-    use crate::pacer::State;
+    use crate::{model::Scope, pacer::Pacer};
 
     #[derive(Debug, Default)]
     pub(crate) struct Registry {}
@@ -121,16 +114,13 @@ mod disabled {
     }
 
     impl Metrics {
-        pub fn none() -> Metrics {
-            Metrics
-        }
-
         pub fn on_sent(&self) {}
 
         pub fn on_refused(&self) {}
 
         pub fn on_waited(&self, _: Duration) {}
 
-        pub fn on_change(&self, _: usize, _: &State) {}
+        pub fn on_queued(&self, _: usize) {}
+        pub fn on_credit(&self, _: &Pacer, _: Scope) {}
     }
 }

@@ -5,8 +5,8 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use super::{Host, Locked};
-use crate::{Cost, limits::Reservation, lock};
+use super::host::{Host, Locked};
+use crate::{Cost, limits::Reservation, lock, model::Scope};
 
 /// The extension on a response whose call was charged an estimate under a [written limit](crate::Limit). With it
 /// you can say what the call really cost, however long after the response's head that becomes known.
@@ -28,50 +28,50 @@ use crate::{Cost, limits::Reservation, lock};
 /// ```
 #[derive(Clone)]
 pub struct Receipt {
-    reservations: Arc<Mutex<Vec<OpenReservation>>>,
+    open: Arc<OpenReservation>,
 }
 
-/// A charge that may still be corrected. While a host has one, a call that waits for its written limit is not failed
-/// before its `max_wait` is over.
-pub(super) struct OpenReservation {
+/// A charge that may still be corrected.
+struct OpenReservation {
     host: Arc<Host>,
-    reservation: Reservation,
-}
-
-impl OpenReservation {
-    pub fn new(host: &mut Locked<'_>, reservation: Reservation) -> OpenReservation {
-        host.inner.open_reservations += 1;
-        OpenReservation {
-            host: host.host.clone(),
-            reservation,
-        }
-    }
+    scope: Scope,
+    reservation: Mutex<Reservation>,
 }
 
 impl Drop for OpenReservation {
     fn drop(&mut self) {
         let mut host = self.host.lock();
-        host.inner.open_reservations -= 1;
-        if host.inner.open_reservations == 0 && host.inner.queue.len() > 0 {
-            host.dispatch();
-        }
+        host.inner
+            .pacer
+            .close_reservation(&lock(&self.reservation), self.scope);
+        host.dispatch();
     }
 }
 
 impl Receipt {
-    pub(super) fn of(reservations: Vec<OpenReservation>) -> Receipt {
+    pub(super) fn new(host: &mut Locked<'_>, scope: Scope, reservation: Reservation) -> Receipt {
+        host.inner.pacer.open_reservation();
+        let open = OpenReservation {
+            host: host.host.clone(),
+            scope,
+            reservation: Mutex::new(reservation),
+        };
         Receipt {
-            reservations: Arc::new(Mutex::new(reservations)),
+            open: Arc::new(open),
         }
     }
 
     /// Replaces what the call was charged in each unit that `cost` names. What it cost less is free for waiting
     /// calls at once, and what it cost more counts from now. A later correction replaces an earlier one.
     pub fn correct(&self, cost: Cost) {
-        for OpenReservation { host, reservation } in lock(&self.reservations).iter_mut() {
-            host.lock().correct(reservation, &cost.0);
-            reservation.correct(&cost.0);
-        }
+        let mut host = self.open.host.lock();
+        let (mut reservation, now) = (lock(&self.open.reservation), host.now);
+        host.inner.last_used = now;
+        host.inner
+            .pacer
+            .correct(&reservation, self.open.scope, &cost.0, now);
+        reservation.correct(&cost.0);
+        host.dispatch();
     }
 }
 

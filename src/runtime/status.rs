@@ -2,8 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{ExpectedWait, Host};
-use crate::{headers::Bucket, model::QuotaView};
+use super::{expected_wait::ExpectedWait, host::Host};
+use crate::{
+    headers::Bucket,
+    model::{QuotaView, Scope},
+};
 
 /// A host at one moment, over all its scopes. Counts are of this process's calls since the host was last idle
 /// long enough to be forgotten.
@@ -24,65 +27,38 @@ pub struct HostStatus {
 }
 
 impl HostStatus {
-    /// `family` is a host and its scopes.
-    pub(super) fn of(family: &[Arc<Host>]) -> Option<HostStatus> {
-        let mut status = HostStatus {
-            host: family.first()?.name.clone(),
-            quotas: Vec::new(),
-            expected_wait: None,
-            held_for: Duration::ZERO,
-            gap: Duration::ZERO,
-            concurrency_cap: None,
-            given_up: false,
-            queued: 0,
-            in_flight: 0,
-            sent: 0,
-            refused: 0,
-            waited: Duration::ZERO,
-        };
-        for host in family {
-            let locked = host.lock();
-            let rules = &locked.inner.policy.rules;
-            let (state, totals) = (&locked.inner.state, locked.inner.totals);
-            let scope = host
-                .scope
-                .filter(|_| !host.is_common())
-                .map(|scope| scope.to_string());
-            status
-                .quotas
-                .extend(state.quotas(rules, locked.now).map(|view| {
-                    let source = view
-                        .written
-                        .and_then(|at| locked.inner.policy.limits[at].source.clone());
-                    QuotaStatus {
-                        view,
-                        scope: scope.clone(),
-                        source,
-                    }
-                }));
-            let waits = status
-                .expected_wait
-                .into_iter()
-                .chain(locked.longest_expected_wait());
-            status.expected_wait = waits.max_by_key(ExpectedWait::duration);
-            status.held_for = status.held_for.max(locked.held_until() - locked.now);
-            status.gap = status.gap.max(state.gap(rules, locked.now));
-            status.concurrency_cap = status
-                .concurrency_cap
-                .into_iter()
-                .chain(state.concurrency_cap(rules, locked.now))
-                .min();
-            status.given_up |= state.gave_up(rules);
-            status.queued += locked.inner.queue.len();
-            status.waited = status.waited.saturating_add(totals.waited);
-            if host.is_common() {
-                continue; // Its attempts are counted in their scopes.
-            }
-            status.in_flight += locked.load().0 as usize;
-            status.sent += totals.sent + u64::from(totals.in_flight);
-            status.refused += totals.refused;
+    pub(super) fn of(host: &Arc<Host>) -> HostStatus {
+        let locked = host.lock();
+        let (pacer, totals, now, policy) = (
+            &locked.inner.pacer,
+            locked.inner.totals,
+            locked.now,
+            host.policy(),
+        );
+        let quotas = pacer
+            .quotas(now)
+            .into_iter()
+            .map(|(scope, view)| QuotaStatus {
+                view,
+                scope: (scope != Scope::NONE).then(|| scope.to_string()),
+                source: view
+                    .written
+                    .and_then(|position| policy.limits[position].source.clone()),
+            });
+        HostStatus {
+            host: host.name.clone(),
+            quotas: quotas.collect(),
+            expected_wait: locked.longest_expected_wait(),
+            held_for: pacer.held_for(now),
+            gap: pacer.gap(now),
+            concurrency_cap: pacer.concurrency_cap(now),
+            given_up: pacer.gave_up(),
+            queued: pacer.queued(),
+            in_flight: (totals.in_flight + totals.streams) as usize,
+            sent: totals.sent + u64::from(totals.in_flight),
+            refused: totals.refused,
+            waited: totals.waited,
         }
-        Some(status)
     }
 
     /// The host's name, with its port if that is not the default.

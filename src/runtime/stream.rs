@@ -2,21 +2,21 @@
 
 use std::sync::Arc;
 
-use super::{Host, Locked};
-use crate::base::Time;
+use super::host::{Host, Locked};
+use crate::{model::Permit, pacer::Stream};
 
 /// Counts under `max_concurrency` until it is dropped, which locks the host.
 pub(crate) struct OpenStream {
     host: Arc<Host>,
-    began: Time,
+    stream: Stream,
 }
 
 impl OpenStream {
-    pub(super) fn new(host: &mut Locked<'_>) -> OpenStream {
-        host.inner.state.on_stream_start();
+    pub(super) fn new(host: &mut Locked<'_>, permit: &Permit) -> OpenStream {
+        host.inner.totals.streams += 1;
         OpenStream {
             host: host.host.clone(),
-            began: host.now,
+            stream: host.inner.pacer.start_stream(permit, host.now),
         }
     }
 }
@@ -24,8 +24,8 @@ impl OpenStream {
 impl Drop for OpenStream {
     fn drop(&mut self) {
         let mut host = self.host.lock();
-        let took = host.now - self.began;
-        host.inner.state.on_stream_end(took);
+        host.inner.totals.streams -= 1;
+        host.inner.pacer.end_stream(self.stream, host.now);
         host.dispatch();
     }
 }

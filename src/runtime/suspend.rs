@@ -36,7 +36,7 @@ pub(super) fn time_asleep(now: Time) -> Duration {
 }
 
 /// Whether Tokio's clock follows the system's, as it does unless a test has paused it.
-pub(super) fn is_real_time() -> bool {
+pub(crate) fn is_real_time() -> bool {
     let (before, now) = (std::time::Instant::now(), Instant::now().into_std());
     (before..=std::time::Instant::now()).contains(&now)
 }

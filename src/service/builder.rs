@@ -5,11 +5,11 @@ use std::{fmt, sync::Arc, time::Duration};
 use crate::{
     ConfigError, Endpoint, ExpectedWait, Policy, Priority, RateLimitLayer,
     policy::{self, EndpointSets, Named, Policies, host_name},
-    runtime::{Gate, Keeper},
+    runtime::{Hosts, Keeper},
     service::{
-        layer::{LongWaitHook, Shared},
         redirects::{Beneath, NextHops},
         replay::Replay,
+        shared::{LongWaitHook, Shared},
     },
 };
 
@@ -146,7 +146,7 @@ impl Builder {
         self
     }
 
-    /// About how many idle hosts and scopes are remembered; those used longest ago go first. The default is 32,768.
+    /// About how many idle hosts are remembered, and as many idle scopes; those used longest ago go first. The default is 32,768.
     ///
     /// A host with calls, a hold or a spent budget is not idle, and is never forgotten.
     pub fn max_idle_hosts(mut self, hosts: usize) -> Builder {
@@ -202,19 +202,19 @@ impl Builder {
         }
         let endpoints = EndpointSets::new(&self.failovers)?;
         let (policies, groups) = Policies::new(self.policy, self.hosts)?;
-        let gate = Arc::new(Gate::new(
+        let hosts = Arc::new(Hosts::new(
             policies,
             groups,
             self.max_idle_hosts,
             self.keeper,
         ));
-        if let Some(keeper) = gate.keeper().cloned() {
+        if let Some(keeper) = hosts.keeper().cloned() {
             keeper
-                .on_start(&gate)
+                .on_start(&hosts)
                 .map_err(|error| ConfigError::new(format!("cannot use the store: {error}")))?;
         }
         let shared = Shared {
-            gate,
+            hosts,
             replay: self.replay,
             default_host,
             endpoints,
@@ -225,6 +225,7 @@ impl Builder {
         Ok(RateLimitLayer {
             shared: Arc::new(shared),
             priority: Priority::Normal,
+            tenant: None,
             cost: None,
             max_wait: None,
             beneath: Beneath::default(),

@@ -21,6 +21,8 @@ pin_project! {
         #[pin]
         stage: Stage<R, F, T>,
         service: S,
+        // The service has been asked for readiness since it was last called.
+        is_readied: bool,
         layer: RateLimitLayer,
         // Made at the first poll, and dropped at the last so that a finished future keeps no place at its host.
         attempts: Option<Attempts>,
@@ -46,6 +48,7 @@ impl<S, R, F, T> ResponseFuture<S, R, F, T> {
         ResponseFuture {
             stage: Stage::Waiting { request },
             service,
+            is_readied: false,
             layer,
             attempts: None,
         }
@@ -76,26 +79,34 @@ where
             (None, _) => panic!("ResponseFuture was polled after it finished"),
         };
         loop {
-            if let StageRef::Waiting { request } = this.stage.as_mut().project() {
-                ready!(attempts.poll_turn(this.layer, request, cx))?;
+            if let StageRef::Waiting { request } = this.stage.as_mut().project()
+                && attempts.poll_turn(this.layer, request, cx)?.is_pending()
+            {
+                // A service that has been readied may hold capacity that other calls need. Its clone does not.
+                if *this.is_readied && !attempts.admission().is_about_to_go() {
+                    *this.is_readied = false;
+                    *this.service = this.service.clone();
+                }
+                return Poll::Pending;
             }
-            let watched = attempts.passage().own().on_poll(cx.waker());
+            let watched = attempts.admission().on_poll(cx.waker());
             let cx = &mut Context::from_waker(watched.as_ref().unwrap_or(cx.waker()));
             match this.stage.as_mut().project() {
                 StageRef::Waiting { request } => {
+                    *this.is_readied = true;
                     if this
                         .service
                         .poll_ready(cx)
                         .map_err(Into::into)?
                         .is_pending()
                     {
-                        attempts.passage().on_delay();
+                        attempts.admission().on_delay();
                         return Poll::Pending;
                     }
-                    if !attempts.depart(request) {
-                        // A ready service may hold capacity that other hosts need. Its clone does not.
-                        *this.service = this.service.clone();
-                    } else if let StageOwned::Waiting { request } = this.stage.as_mut().take() {
+                    if attempts.depart(request)
+                        && let StageOwned::Waiting { request } = this.stage.as_mut().take()
+                    {
+                        *this.is_readied = false;
                         let spare = attempts.spare(this.layer, &request);
                         let response = this.service.call(request);
                         this.stage.set(Stage::InFlight { response, spare });
@@ -109,9 +120,7 @@ where
                     };
                     let next = match (spare.take_if(|_| goes_again), result) {
                         (Some(request), _) => Stage::Waiting { request },
-                        (None, Ok(response))
-                            if attempts.passage().poll_recorded(cx).is_pending() =>
-                        {
+                        (None, Ok(response)) if attempts.poll_recorded(cx).is_pending() => {
                             Stage::Recording { response }
                         }
                         (None, result) => return Poll::Ready(result),
@@ -119,7 +128,7 @@ where
                     this.stage.set(next);
                 }
                 StageRef::Recording { .. } => {
-                    ready!(attempts.passage().poll_recorded(cx));
+                    ready!(attempts.poll_recorded(cx));
                     if let StageOwned::Recording { response } = this.stage.as_mut().take() {
                         return Poll::Ready(Ok(response));
                     }

@@ -1,66 +1,15 @@
 //! The layer.
 
-use std::{
-    fmt, io,
-    sync::{Arc, atomic::AtomicBool},
-    time::Duration,
-};
+use std::{fmt, io, sync::Arc, time::Duration};
 
 use tower_layer::Layer;
 
-use super::{
-    course::Course,
-    redirects::{Beneath, NextHops},
-};
+use super::{redirects::Beneath, shared::RateLimitLayer, upstream_set::UpstreamSet};
 use crate::{
     Builder, ConfigError, Cost, Error, ExpectedWait, HostStatus, Policy, Priority, RateLimit,
-    Request, StreamingLayer,
-    policy::{self, EndpointSets, host_name},
-    runtime::Gate,
-    service::replay::Replay,
+    Request, StreamingLayer, Tenant,
+    policy::{self, host_name},
 };
-
-/// Paces a client's calls to each host's rate limit, and retries those that are refused.
-///
-/// Its clones, and all services made from them, share one state.
-///
-/// ```
-/// # let client = tower::service_fn(|_: http::Request<()>| async { Ok::<_, http::Error>(http::Response::new(())) });
-/// let client = tower::ServiceBuilder::new().layer(tower_pace::RateLimitLayer::new()).service(client);
-/// ```
-#[derive(Clone)]
-pub struct RateLimitLayer {
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) priority: Priority,
-    pub(crate) cost: Option<Arc<Cost>>,
-    pub(crate) max_wait: Option<Duration>,
-    pub(crate) beneath: Beneath,
-}
-
-pub(crate) struct Shared {
-    pub gate: Arc<Gate>,
-    pub replay: Replay,
-    pub default_host: String,
-    pub endpoints: EndpointSets,
-    pub next_hops: NextHops,
-    pub long_wait: Option<LongWaitHook>,
-    pub warned_of_body: AtomicBool,
-}
-
-/// See [`Builder::on_long_wait`].
-pub(crate) struct LongWaitHook {
-    pub at_least: Duration,
-    pub tell: Box<dyn Fn(&ExpectedWait) + Send + Sync>,
-}
-
-impl Drop for Shared {
-    fn drop(&mut self) {
-        self.gate
-            .keeper()
-            .into_iter()
-            .for_each(|keeper| keeper.on_stop(&self.gate));
-    }
-}
 
 impl RateLimitLayer {
     /// A layer that learns everything from responses.
@@ -78,6 +27,22 @@ impl RateLimitLayer {
     pub fn with_priority(&self, priority: Priority) -> RateLimitLayer {
         RateLimitLayer {
             priority,
+            ..self.clone()
+        }
+    }
+
+    /// A layer with the same state whose calls are this tenant's, unless they carry a [`Tenant`].
+    ///
+    /// ```
+    /// use tower_pace::{RateLimitLayer, Tenant};
+    ///
+    /// let layer = RateLimitLayer::new();
+    /// let [import, website] = ["import", "website"].map(|name| layer.with_tenant(Tenant::new(name)));
+    /// ```
+    #[must_use]
+    pub fn with_tenant(&self, tenant: Tenant) -> RateLimitLayer {
+        RateLimitLayer {
+            tenant: Some(tenant),
             ..self.clone()
         }
     }
@@ -176,15 +141,15 @@ impl RateLimitLayer {
     /// # Ok::<(), tower_pace::ConfigError>(())
     /// ```
     ///
-    /// A written limit can count only what an earlier limit on the same calls recorded. One that is the first of its kind,
-    /// or is in a new scope, starts from nothing.
+    /// A written limit keeps its spending if it has the same [name](crate::Limit::name) or terms as before. Any other counts as
+    /// spent whatever an old limit of its unit spent for the same key.
     ///
     /// # Errors
     ///
     /// If `host` is not a host name, is a member of a group, or a setting cannot work. Nothing is changed then.
     pub fn set_policy(&self, host: impl AsRef<str>, policy: Policy) -> Result<(), ConfigError> {
         let pattern = policy::pattern(host.as_ref())?;
-        self.shared.gate.set_policy(Some(&pattern), policy)
+        self.shared.hosts.set_policy(Some(&pattern), policy)
     }
 
     /// As [`set_policy`](Self::set_policy), for the hosts that have no policy of their own.
@@ -193,7 +158,7 @@ impl RateLimitLayer {
     ///
     /// If a setting cannot work. Nothing is changed then.
     pub fn set_default_policy(&self, policy: Policy) -> Result<(), ConfigError> {
-        self.shared.gate.set_policy(None, policy)
+        self.shared.hosts.set_policy(None, policy)
     }
 
     /// Forgets a host's hold, budget and pace in every scope and in the store, and lets its queue go. What
@@ -201,7 +166,7 @@ impl RateLimitLayer {
     ///
     /// `host` is a name, with a port if that is not the default, or a URL.
     pub fn reset(&self, host: &str) {
-        self.shared.gate.reset(&host_name::from_typed(host));
+        self.shared.hosts.reset(&host_name::from_typed(host));
     }
 
     /// How long this request would wait if it were sent now, and why. `None` if it would go at once. Nothing is sent or
@@ -221,7 +186,7 @@ impl RateLimitLayer {
     /// If the host's state would fail the call at once, as a hold beyond `max_pause` does. The wait is not compared with
     /// `max_wait`.
     pub fn expected_wait<R: Request>(&self, request: &R) -> Result<Option<ExpectedWait>, Error> {
-        Course::expected_wait_of(self, &request.view())
+        UpstreamSet::expected_wait_of(self, &request.view())
     }
 
     /// A host's quotas, hold, pace, queue and totals. `None` if it has not been called or asked about.
@@ -233,12 +198,12 @@ impl RateLimitLayer {
     /// }
     /// ```
     pub fn status(&self, host: &str) -> Option<HostStatus> {
-        self.shared.gate.status(&host_name::from_typed(host))
+        self.shared.hosts.status(&host_name::from_typed(host))
     }
 
     /// The status of every known host, in order of name.
     pub fn statuses(&self) -> Vec<HostStatus> {
-        self.shared.gate.statuses()
+        self.shared.hosts.statuses()
     }
 
     /// Waits until the store has all that this layer has learned. Call it before the process exits.
@@ -247,9 +212,9 @@ impl RateLimitLayer {
     ///
     /// If the store cannot be written. With no store it does nothing.
     pub async fn flush(&self) -> io::Result<()> {
-        let gate = &self.shared.gate;
-        match gate.keeper() {
-            Some(keeper) => keeper.flush(gate).await,
+        let hosts = &self.shared.hosts;
+        match hosts.keeper() {
+            Some(keeper) => keeper.flush(hosts).await,
             None => Ok(()),
         }
     }

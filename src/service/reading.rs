@@ -2,23 +2,33 @@
 
 use std::{
     borrow::Cow,
-    sync::Arc,
     time::{SystemTime, UNIX_EPOCH},
 };
 
 use http::{Extensions, Method, StatusCode, header};
-use smallvec::SmallVec;
 
-use super::way::Terms;
+use super::{message::Request, shared::RateLimitLayer};
 use crate::{
-    Cost, HoldCovers, MaxWait, Policy, Priority, RateLimitLayer, Report, Request, RequestView,
-    ResponseView, Verdict,
+    Cost, Error, HoldCovers, MaxWait, Policy, Priority, Report, RequestView, ResponseView, Tenant,
+    Verdict,
     base::Id,
     headers::{self, MAX_QUOTAS, Signals},
-    model::{Answer, AnswerKind, Call, Dated, Form, History, Owner, Route},
-    policy::{Target, host_name},
-    runtime::{Host, Reading},
+    model::{Answer, AnswerKind, Call, Dated, Form, History, LimitKeys, Owner, Route, Scope},
+    policy::{self, Target, host_name},
+    runtime::ReadRequest,
 };
+
+const DEFAULT_MAX_ATTEMPTS: u32 = 8;
+
+/// What the policy says of one request's attempts.
+#[derive(Clone, Copy)]
+pub(super) struct AttemptRules {
+    pub max_attempts: u32,
+    pub retries_errors: bool,
+    /// Whom a refusal of this request holds, if the policy says, and whom refusals hold otherwise.
+    pub covers: Option<HoldCovers>,
+    pub usual_covers: HoldCovers,
+}
 
 /// `extensions` stand for the request's own, where a client keeps them apart from it.
 pub(super) fn view<'a, R: Request>(
@@ -49,39 +59,38 @@ pub(super) fn host<'a>(request: &RequestView<'a>, default: &'a str) -> Cow<'a, s
     }
 }
 
-/// `policy` is the host's, and was loaded after its `revision`.
+/// Finds the request's host, and reads the request under that host's policy. `endpoint_scope` is the scope of the request's
+/// endpoint, if that shares its host with others.
 #[inline]
-pub(super) fn for_host(
-    request: &RequestView<'_>,
+pub(super) fn request(
     layer: &RateLimitLayer,
-    host: Arc<Host>,
-    revision: u32,
-    policy: &Policy,
-) -> Reading {
+    request: &RequestView<'_>,
+    endpoint_scope: Option<Scope>,
+) -> Result<(ReadRequest, AttemptRules), Error> {
+    let name = host(request, &layer.shared.default_host);
+    let group = layer.shared.hosts.group_of(&name);
+    let host = layer.shared.hosts.get(group.unwrap_or(&name))?;
+    let (revision, policy) = (host.revision(), host.policy());
     let own_max_wait = request.extension().map(|MaxWait(max_wait)| *max_wait);
-    Reading {
-        host,
-        revision,
-        call: call(request, layer, policy),
+    let mut read = ReadRequest {
+        call: call(request, layer, &policy, endpoint_scope),
         max_wait: own_max_wait.or(layer.max_wait).or(policy.max_wait),
         is_capped: policy.rules.max_concurrency.is_some(),
-    }
-}
-
-/// The same call at the entry that all scopes of its host share.
-pub(super) fn for_common(request: &RequestView<'_>, own: &Reading, common: Arc<Host>) -> Reading {
-    let revision = common.revision();
-    let accounts = accounts(request, &common.policy());
-    Reading {
-        host: common,
+        host,
         revision,
-        call: Call {
-            accounts,
-            ..own.call.clone()
+    };
+    read.call.member = group.map(|_| Id::of(&name));
+    let rules = AttemptRules {
+        max_attempts: policy.max_attempts.unwrap_or(DEFAULT_MAX_ATTEMPTS),
+        retries_errors: policy.retry_errors,
+        covers: policy.covers.as_ref().and_then(|covers| covers(request)),
+        usual_covers: match policy.rules.hold_covers {
+            // Otherwise one endpoint's refusal would hold those that are to take over from it.
+            HoldCovers::Host if endpoint_scope.is_some() => HoldCovers::Scope,
+            covers => covers,
         },
-        max_wait: own.max_wait,
-        is_capped: false,
-    }
+    };
+    Ok((read, rules))
 }
 
 fn route(request: &RequestView<'_>, policy: &Policy) -> Route {
@@ -95,32 +104,47 @@ fn route(request: &RequestView<'_>, policy: &Policy) -> Route {
     route
 }
 
-pub(super) fn call(request: &RequestView<'_>, layer: &RateLimitLayer, policy: &Policy) -> Call {
+#[inline]
+pub(super) fn call(
+    request: &RequestView<'_>,
+    layer: &RateLimitLayer,
+    policy: &Policy,
+    endpoint_scope: Option<Scope>,
+) -> Call {
     let own = request.extension::<Cost>().or(layer.cost.as_deref());
     let mut costs = own.map(|cost| cost.0.clone()).unwrap_or_default();
     if let Some(Cost(mut by_policy)) = policy.cost.as_ref().and_then(|cost| cost(request)) {
         by_policy.retain(|(unit, _)| costs.iter().all(|(stated, _)| stated != unit));
         costs.extend(by_policy);
     }
+    let by_policy = || Some(Tenant::with_id(policy.tenant.as_ref()?(request)?));
+    let tenant = request
+        .extension()
+        .copied()
+        .or(layer.tenant)
+        .or_else(by_policy);
     Call {
+        scope: policy::within(endpoint_scope, policy.scope_of(request)),
+        tenant: tenant.map(|Tenant(flow)| flow),
         member: None,
         form: form(request),
         bulk: *request.extension().unwrap_or(&layer.priority) == Priority::Bulk,
         costs,
-        accounts: accounts(request, policy),
+        limit_keys: limit_keys(request, policy),
         route: route(request, policy),
         history: History::default(),
     }
 }
 
-/// The request's account under each of the policy's written limits.
-fn accounts(request: &RequestView<'_>, policy: &Policy) -> SmallVec<[Option<Id>; 4]> {
+#[inline]
+fn limit_keys(request: &RequestView<'_>, policy: &Policy) -> LimitKeys {
     if policy.limits.is_empty() {
-        return SmallVec::new();
+        return LimitKeys::new();
     }
-    let limits = policy.limits.iter().zip(&policy.rules.limits);
-    limits
-        .map(|(limit, terms)| limit.account(terms.id, request))
+    policy
+        .limits
+        .iter()
+        .map(|limit| limit.key_of(request))
         .collect()
 }
 
@@ -138,7 +162,7 @@ fn form(request: &RequestView<'_>) -> Form {
 pub(super) fn answer(
     response: &ResponseView<'_>,
     policy: &Policy,
-    terms: Terms,
+    rules: AttemptRules,
     answer: &mut Answer,
 ) -> Option<Cost> {
     let status = response.status;
@@ -174,11 +198,11 @@ pub(super) fn answer(
         _ => AnswerKind::Other,
     };
     if answer.kind.is_refusal() {
-        let usual = match terms.usual_covers {
+        let usual = match rules.usual_covers {
             HoldCovers::Host | HoldCovers::Scope if is_empty_bucket => HoldCovers::Bucket,
             covers => covers,
         };
-        answer.covers = report.covers.or(terms.covers).unwrap_or(usual);
+        answer.covers = report.covers.or(rules.covers).unwrap_or(usual);
         answer.jitter = fastrand::f64();
         signals.retry_after = report.wait.or(signals.retry_after);
     }

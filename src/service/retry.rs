@@ -4,7 +4,7 @@ use std::{error::Error as StdError, io, sync::atomic::Ordering, time::Duration};
 
 use http::StatusCode;
 
-use super::{attempts::Attempts, course::LastWay, reading};
+use super::{attempts::Attempts, reading, upstream_set::LastUpstream};
 use crate::{
     Error, Fault, RateLimitLayer, Request,
     model::{AnswerKind, backoff_after_error},
@@ -101,13 +101,13 @@ impl Attempts {
             return false;
         }
         let backoff = setback.refusal.own_backoff;
-        let last_way = match setback.retry_in {
-            Some(_) => LastWay::OpenAfter(backoff),
-            None if !self.course.has_other_way() => return false,
-            None if setback.refusal.is_final => LastWay::Closed { back_in: None },
+        let last_upstream = match setback.retry_in {
+            Some(_) => LastUpstream::OpenAfter(backoff),
+            None if !self.upstreams.has_other_upstream() => return false,
+            None if setback.refusal.is_final => LastUpstream::Closed { back_in: None },
             // This endpoint is asked again, so that it closes with its own error, which names the hold.
-            None if backoff.is_zero() => LastWay::OpenAfter(backoff),
-            None => LastWay::Closed {
+            None if backoff.is_zero() => LastUpstream::OpenAfter(backoff),
+            None => LastUpstream::Closed {
                 back_in: Some(backoff),
             },
         };
@@ -119,11 +119,15 @@ impl Attempts {
         let is_excused = policy.max_attempts.is_none()
             && match setback.refusal.excuse {
                 Some(Excuse::EmptyQuota) => true,
-                Some(Excuse::Outage) => self.course.way().passage.own().is_patient(),
+                Some(Excuse::Outage) => self.upstreams.upstream().admission.is_patient(),
                 None => false,
             };
         self.used += u32::from(!is_excused);
-        self.retry(last_way, "refusal", setback.retry_in.unwrap_or_default());
+        self.retry(
+            last_upstream,
+            "refusal",
+            setback.retry_in.unwrap_or_default(),
+        );
         true
     }
 
@@ -138,17 +142,18 @@ impl Attempts {
         if !policy.retry_errors {
             return false;
         }
-        let way = self.course.way_mut();
-        way.faults += 1;
-        way.passage.own_mut().note_fault();
-        if way.faults > 1 {
-            way.host()
+        let upstream = self.upstreams.upstream_mut();
+        upstream.faults += 1;
+        upstream.admission.note_fault();
+        if upstream.faults > 1 {
+            upstream
+                .host()
                 .with_retry_budget(|budget| budget.on_failed_retry());
         }
         let nth_backoff = match policy.rules.crawler && policy.max_attempts.is_none() {
-            true if way.faults >= CRAWLER_FAULTS => return false,
-            true => way.faults + CRAWLER_SKIPPED_BACKOFFS,
-            false => way.faults,
+            true if upstream.faults >= CRAWLER_FAULTS => return false,
+            true => upstream.faults + CRAWLER_SKIPPED_BACKOFFS,
+            false => upstream.faults,
         };
         let is_allowed = |spare: &R| {
             let request = reading::view(spare, self.extensions.as_ref());
@@ -162,23 +167,25 @@ impl Attempts {
             return false;
         };
 
-        let (way, rules) = (self.course.way(), &policy.rules);
+        let (upstream, rules) = (self.upstreams.upstream(), &policy.rules);
         let asked = asked.unwrap_or_default().min(rules.max_hold);
         let backoff = backoff_after_error(nth_backoff, fastrand::f64(), rules).max(asked);
         let is_open = asked <= rules.max_pause
-            && way.is_open_after(backoff)
-            && way.host().with_retry_budget(|budget| budget.withdraw());
+            && upstream.is_open_after(backoff)
+            && upstream
+                .host()
+                .with_retry_budget(|budget| budget.withdraw());
         // The budget spares what is failing, so a move to an endpoint that is not needs none.
-        let last_way = match is_open {
-            true => LastWay::OpenAfter(backoff),
-            false if self.course.has_sound_way() => LastWay::Closed { back_in: None },
+        let last_upstream = match is_open {
+            true => LastUpstream::OpenAfter(backoff),
+            false if self.upstreams.has_sound_upstream() => LastUpstream::Closed { back_in: None },
             false => return false,
         };
         if !spare.take_over() {
             return false;
         }
         self.used += 1;
-        self.retry(last_way, "error", backoff);
+        self.retry(last_upstream, "error", backoff);
         true
     }
 
@@ -188,14 +195,18 @@ impl Attempts {
     /// again. That loss is our doing, so an idempotent call that has waited gets one more attempt.
     pub(super) fn reconnect<R: Request>(&mut self, spare: Option<&R>) -> bool {
         let goes_again = !self.has_reconnected
-            && !self.passage().waited().is_zero()
-            && self.course.way().is_open_after(Duration::ZERO)
+            && !self.admission().waited().is_zero()
+            && self.upstreams.upstream().is_open_after(Duration::ZERO)
             && spare
                 .is_some_and(|spare| spare.view().method().is_idempotent() && spare.take_over());
         if goes_again {
             self.has_reconnected = true;
             self.used += 1;
-            self.retry(LastWay::OpenAfter(Duration::ZERO), "error", Duration::ZERO);
+            self.retry(
+                LastUpstream::OpenAfter(Duration::ZERO),
+                "error",
+                Duration::ZERO,
+            );
         }
         goes_again
     }
@@ -203,15 +214,16 @@ impl Attempts {
     /// Returns whether another attempt is allowed, and keeps it to the last endpoint if only there is it safe.
     fn may_repeat(&mut self, repeat: Repeat) -> bool {
         if repeat == Repeat::AtSameEndpoint {
-            self.course.stay();
+            self.upstreams.stay();
         }
         repeat != Repeat::Nowhere && self.has_attempts_left()
     }
 
-    fn retry(&mut self, last_way: LastWay, reason: &str, duration: Duration) {
+    fn retry(&mut self, last_upstream: LastUpstream, reason: &str, duration: Duration) {
         let host = &*self.host().name;
         tracing::debug!(host, reason, ?duration, attempt = self.ended + 1, "retry");
-        self.course.retry(last_way, !self.has_attempts_left());
+        self.upstreams
+            .retry(last_upstream, !self.has_attempts_left());
     }
 }
 

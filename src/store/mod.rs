@@ -2,8 +2,9 @@
 
 #[cfg(feature = "file")]
 mod file;
+mod record;
 #[cfg(feature = "redis")]
-pub(crate) mod redis;
+mod redis;
 
 #[cfg(feature = "file")]
 pub use self::file::FileStore;

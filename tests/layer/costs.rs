@@ -146,7 +146,7 @@ async fn where_they_are_not_free_the_test_costs_one_refusal_and_no_call() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn cheap_calls_pass_dear_ones_but_do_not_starve_them() {
+async fn routes_take_turns_by_what_their_calls_cost() {
     let stated = Mock::new(|hit| {
         after(
             0.01,
@@ -163,7 +163,10 @@ async fn cheap_calls_pass_dear_ones_but_do_not_starve_them() {
         .filter(|hit| hit.path() == "/dear")
         .map(|hit| hit.index)
         .collect();
-    assert_eq!(dear_at[..3], [0, 41, 82]);
+    assert!(
+        dear_at[2..].windows(2).all(|pair| pair[1] - pair[0] == 6),
+        "{dear_at:?}"
+    );
 }
 
 /// Each model has a quota of tokens, and refuses a call that is larger than that.

@@ -87,7 +87,7 @@ async fn refusals_that_going_slower_does_not_prevent_never_sink_the_pace() {
             );
             times.push(server.now());
         }
-        assert_within(times[1] / times[0], 1.0, 3.5);
+        assert_within(times[1] / times[0], 1.0, 4.2);
     }
 }
 

@@ -93,7 +93,8 @@ async fn waiting_calls_are_read_again() {
     let only_odd = Policy::new().written(Limit::new(2, secs(60.0)).only(is_odd));
     let dear = per_minute(21).cost_by(|_| Some(Cost::new("requests", 10)));
     let scoped = per_minute(3).scope_by(move |request| Some([u8::from(is_odd(request))]));
-    for (next, at_once) in [(only_odd, 4 + 2), (dear, 2), (scoped, 6)] {
+    // The call that went under the old limit may have been of any kind and scope, so it counts under each.
+    for (next, at_once) in [(only_odd, 4 + 1), (dear, 2), (scoped, 2 + 2)] {
         let server = Mock::new(|_| after(0.05, ok()));
         let replies = change_during(&server, per_minute(1), 10, next).await;
         assert!(replies.iter().all(Result::is_ok));
@@ -255,4 +256,72 @@ async fn a_hold_outlasts_the_adding_or_removing_of_scopes() {
         call.await.unwrap().unwrap();
         assert_within(server.now(), 100.0, 101.1);
     }
+}
+
+/// Pairs of policies in which 20 a minute for each mailbox changes its place or its terms.
+pub fn changes_around_a_limit() -> Vec<(Policy, Policy)> {
+    use tower_pace::Limit;
+    let mailbox =
+        |span| Limit::new(20, secs(span)).per_key(|request| Some(request.path().to_owned()));
+    let unrelated = Limit::new(1_000, secs(60.0)).only(|request| request.method() == "DELETE");
+    let (plain, beside) = (
+        Policy::new().written(mailbox(60.0)),
+        Policy::new().written(unrelated).written(mailbox(60.0)),
+    );
+    let scoped = |limit| Policy::new().scope_by(|_| Some("one")).written(limit);
+    vec![
+        (plain.clone(), beside.clone()),
+        (beside, plain.clone()),
+        (plain, Policy::new().written(mailbox(120.0))),
+        (scoped(mailbox(60.0)), scoped(mailbox(60.0).across_scopes())),
+        (scoped(mailbox(60.0).across_scopes()), scoped(mailbox(60.0))),
+    ]
+}
+
+/// How many of 30 calls go without a wait.
+pub async fn room_at(client: &Client, path: &str) -> usize {
+    30 - work(
+        &client.clone().with_max_wait(secs(0.0)),
+        || get(path),
+        30,
+        1,
+    )
+    .await
+}
+
+#[tokio::test(start_paused = true)]
+async fn spending_is_kept_when_a_limit_changes_its_place_or_its_terms() {
+    for (before, after) in changes_around_a_limit() {
+        let client = Mock::new(|_| ok()).with(before);
+        in_turn(&client, "/a", 15).await;
+        client.pacer().set_default_policy(after).unwrap();
+        assert_eq!(
+            [room_at(&client, "/a").await, room_at(&client, "/b").await],
+            [5, 20]
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_named_limit_keeps_its_own_spending_and_no_other() {
+    let named = |name: &'static str, span| {
+        let limit =
+            tower_pace::Limit::new(20, secs(span)).only(move |request| request.path() == name);
+        limit.name(name)
+    };
+    let client = Mock::new(|_| ok()).with(
+        Policy::new()
+            .written(named("/a", 60.0))
+            .written(named("/b", 60.0)),
+    );
+    in_turn(&client, "/a", 15).await;
+    in_turn(&client, "/b", 2).await;
+    let swapped = Policy::new()
+        .written(named("/b", 90.0))
+        .written(named("/a", 120.0));
+    client.pacer().set_default_policy(swapped).unwrap();
+    assert_eq!(
+        [room_at(&client, "/a").await, room_at(&client, "/b").await],
+        [5, 18]
+    );
 }

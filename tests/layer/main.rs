@@ -1,5 +1,6 @@
 //! The layer's behaviour, on Tokio's paused clock except where real sockets matter.
 
+mod admission;
 mod bodies;
 mod buckets;
 mod budget;
@@ -11,6 +12,7 @@ mod errors;
 mod events;
 mod fading;
 mod failover;
+mod fair_turns;
 mod giving_up;
 mod hosts;
 mod live_policies;

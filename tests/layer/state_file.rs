@@ -8,6 +8,7 @@ use tower_pace::{FileStore, Policy, RateLimitLayer};
 use crate::{
     events::with_secrets,
     fading::{call_each_second_until, two_outages},
+    live_policies::{changes_around_a_limit, room_at},
     mock::*,
 };
 
@@ -196,7 +197,7 @@ fn a_damaged_or_newer_file_is_refused_and_kept() {
         ),
         (r#"{"tower_pace_format":1,"hosts":{"a.test":7}}"#, "damaged"),
         (r#"{"name":"another program's"}"#, "not a state file"),
-        (r#"{"tower_pace_format":2,"hosts":[]}"#, "format 2"),
+        (r#"{"tower_pace_format":3,"hosts":[]}"#, "format 3"),
     ] {
         fs::write(&path, text).unwrap();
         let message = FileStore::open(&path).unwrap_err().to_string();
@@ -283,4 +284,53 @@ async fn a_far_reset_outlasts_a_restart_and_the_host_is_still_tried_after_a_day(
     assert_eq!(days, 19);
     tokio::time::sleep(secs(6_401.0)).await;
     in_turn(&client, "/", 1).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn spending_is_kept_when_the_next_run_has_another_policy() {
+    for (before, after) in changes_around_a_limit() {
+        let ((_folder, path), server) = (state_file(), Mock::new(|_| ok()));
+        in_turn(&run(&path, before, &server), "/a", 15).await;
+        let client = run(&path, after, &server);
+        assert_eq!(
+            [room_at(&client, "/a").await, room_at(&client, "/b").await],
+            [5, 20]
+        );
+    }
+}
+
+/// Each run works on a copy of the file as the last one had it, and that run is never dropped.
+#[tokio::test(start_paused = true)]
+async fn a_limit_is_kept_by_runs_that_have_no_chance_to_save() {
+    let ((folder, mut path), server) = (state_file(), Mock::new(|_| ok()));
+    let mut runs = Vec::new();
+    for number in 0..8 {
+        let client = run(
+            &path,
+            Policy::new().limit(10, secs(60.0)).max_wait(secs(0.0)),
+            &server,
+        );
+        work(&client, || get("/"), 3, 1).await;
+        let copy = folder.path().join(number.to_string());
+        fs::copy(std::mem::replace(&mut path, copy), &path).unwrap();
+        runs.push(client);
+    }
+    assert_eq!(server.hits().len(), 10);
+}
+
+/// The sample has 3 calls in its first value and 2 in lines after it, and its last line was cut short.
+#[tokio::test(start_paused = true)]
+async fn format_2_opens_whole() {
+    let (_folder, path) = state_file();
+    fs::write(&path, include_str!("../formats/state-2.json")).unwrap();
+    let client = run(
+        &path,
+        Policy::new().limit(10, secs(60.0)),
+        &Mock::new(|_| ok()),
+    );
+    assert_eq!(room_at(&client, "/").await, 5);
+    assert_eq!(
+        client.pacer().status("a.test").unwrap().quotas()[0].limit(),
+        Some(100)
+    );
 }

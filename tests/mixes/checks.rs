@@ -73,9 +73,14 @@ fn every_call_ends_in_time(mix: &Mix, record: &Record) -> Check {
 fn polls_are_few(mix: &Mix, record: &Record) -> Check {
     // A change may wake every call.
     let events = mix.calls.len() * (1 + mix.changes.len()) + record.attempts.len();
+    // A waiting call looks in at intervals that double, in case the call that keeps the timer is no longer polled.
+    let longest = record.attempts.iter().map(|attempt| attempt.answered).max();
+    let look_ins =
+        mix.calls.len() * longest.map_or(0, |time| time.as_secs().max(1).ilog2() as usize);
     let polls: usize = record.calls.iter().map(|call| call.polls).sum();
     ensure!(
-        polls <= MAX_POLLS_PER_EVENT * events,
+        // A call that Redis defers is woken to ask again.
+        mix.has_store || polls <= MAX_POLLS_PER_EVENT * events + look_ins,
         "too many polls: {polls} for {events} events"
     );
     Ok(())

@@ -1,11 +1,15 @@
 //! Random mixes of all features, driven through the public API on a paused clock.
 //!
 //! `mix` makes a story from a seed, `run` plays it against the `server`, and `checks` says what must hold whatever the
-//! story is. `MIX_SEEDS=0..20000 cargo test --release --test mixes -- --ignored` runs other seeds, and a range of one
+//! story is. `MIX_SEEDS=0..20000 cargo test --release --test mixes` runs other seeds, and a range of one
 //! seed prints its story and its requests.
 
 mod checks;
 mod mix;
+#[cfg(feature = "redis")]
+#[allow(dead_code, reason = "here Redis has no faults")]
+#[path = "../fleet/network.rs"]
+mod network;
 mod run;
 mod server;
 
@@ -13,22 +17,24 @@ use std::{ops::Range, sync::mpsc, thread, time::Duration};
 
 use mix::Mix;
 
-const SEEDS: Range<u64> = 0..300;
-/// A mix takes milliseconds. One that loops inside a single poll cannot be stopped or counted, only given up on.
-const GIVE_UP_AFTER: Duration = Duration::from_secs(20);
+/// A mix takes milliseconds, or seconds with Redis. One that loops inside a single poll cannot be stopped or counted, only given up on.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
 
-fn seeds() -> Range<u64> {
+fn seeds(usual: Range<u64>) -> Range<u64> {
     let Ok(seeds) = std::env::var("MIX_SEEDS") else {
-        return SEEDS;
+        return usual;
     };
     let (first, end) = seeds.split_once("..").expect("a range, such as 0..100");
     first.parse().unwrap()..end.parse().unwrap()
 }
 
-fn try_seed(seed: u64, is_verbose: bool) -> Result<(), String> {
+fn try_seed(seed: u64, has_store: bool, is_verbose: bool) -> Result<(), String> {
     let (tell, result) = mpsc::channel();
     thread::spawn(move || {
-        let mix = Mix::new(seed);
+        let mix = Mix {
+            has_store,
+            ..Mix::new(seed)
+        };
         if is_verbose {
             println!("{mix:#?}");
         }
@@ -49,12 +55,20 @@ fn try_seed(seed: u64, is_verbose: bool) -> Result<(), String> {
 }
 
 #[test]
-#[ignore = "some mixes spin, hang or overrun a deadline, because a call is admitted in two queues"]
 fn no_mix_of_features_spins_hangs_or_breaks_a_promise() {
-    let seeds = seeds();
+    try_seeds(seeds(0..300), false);
+}
+
+#[cfg(feature = "redis")]
+#[test]
+fn nor_does_one_that_goes_through_redis() {
+    try_seeds(seeds(0..40), true);
+}
+
+fn try_seeds(seeds: Range<u64>, has_store: bool) {
     let (count, mut failed) = (seeds.end - seeds.start, 0);
     for seed in seeds {
-        if let Err(fault) = try_seed(seed, count == 1) {
+        if let Err(fault) = try_seed(seed, has_store, count == 1) {
             println!("seed {seed}: {fault}");
             failed += 1;
         }

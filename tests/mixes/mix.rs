@@ -10,6 +10,7 @@ pub const HOSTS: [&str; 3] = ["a.test", "b.test", "c.test"];
 #[derive(Clone, Debug)]
 pub struct Mix {
     pub seed: u64,
+    pub has_store: bool,
     pub settings: Settings,
     /// In order of time.
     pub changes: Vec<(Duration, Change)>,
@@ -47,6 +48,7 @@ pub struct Settings {
     pacing: Pacing,
     retries_errors: bool,
     counts_by_key: bool,
+    has_tenants: bool,
     starts_at_full_speed: bool,
 }
 
@@ -141,6 +143,7 @@ impl Mix {
         let crowd = Crowd::new(rng);
         Mix {
             seed,
+            has_store: false,
             settings: Settings::new(rng),
             changes,
             failover: maybe(rng, 0.25, |rng| {
@@ -187,6 +190,7 @@ impl Settings {
             retries_errors: rng.f64() < 0.4,
             counts_by_key: rng.f64() < 0.15,
             starts_at_full_speed: rng.f64() < 0.2,
+            has_tenants: rng.f64() < 0.3,
         }
     }
 
@@ -203,6 +207,9 @@ impl Settings {
         }
         if self.counts_by_key {
             policy = policy.count_by(key);
+        }
+        if self.has_tenants {
+            policy = policy.fair_by(key);
         }
         if let Some(cap) = self.cap {
             policy = policy.max_concurrency(cap);

@@ -111,6 +111,16 @@ async fn play(mix: &Mix) -> Record {
 
 fn layer(mix: &Mix) -> RateLimitLayer {
     let builder = RateLimitLayer::builder().policy(mix.settings.policy());
+    #[cfg(feature = "redis")]
+    let builder = match mix.has_store {
+        true => {
+            let redis = Arc::new(Mutex::new(crate::network::Redis::start()));
+            builder.store(tower_pace::RedisStore::from_connection(
+                crate::network::Wire::new(redis, Duration::ZERO),
+            ))
+        }
+        false => builder,
+    };
     let at = |host| Endpoint::new(format!("http://{host}")).forward_credentials(true);
     let builder = match mix.failover {
         None => builder,

@@ -52,32 +52,46 @@ pub async fn a_password_or_the_users_own_connection() {
 
 #[cfg(feature = "redis-tls")]
 pub async fn a_worker_connects_over_tls() {
+    over_tls("127.0.0.1", &[]).await;
+}
+
+#[cfg(feature = "redis-tls")]
+pub async fn a_cluster_may_announce_addresses_that_its_certificate_lacks() {
+    let cluster = "--cluster-enabled yes --tls-cluster yes --cluster-announce-ip 127.0.0.1";
+    over_tls("localhost", &Vec::from_iter(cluster.split(' '))).await;
+}
+
+/// The certificate names only `host`.
+#[cfg(feature = "redis-tls")]
+async fn over_tls(host: &str, cluster: &[&str]) {
     let (folder, port) = (
         tempfile::tempdir().unwrap(),
         crate::server::free_port().to_string(),
     );
     let [certificate, key] =
         ["cert.pem", "key.pem"].map(|name| folder.path().join(name).display().to_string());
-    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let made = rcgen::generate_simple_self_signed([host.to_owned()]).unwrap();
     std::fs::write(&certificate, made.cert.pem())
         .and(std::fs::write(&key, made.signing_key.serialize_pem()))
         .unwrap();
-    let redis = Redis::start(&[
-        "--tls-port",
-        &port,
-        "--tls-cert-file",
-        &certificate,
-        "--tls-key-file",
-        &key,
-        "--tls-auth-clients",
-        "no",
-    ]);
+    let tls = format!(
+        "--tls-port {port} --tls-cert-file {certificate} --tls-key-file {key} --tls-ca-cert-file {certificate} --tls-auth-clients no"
+    );
+    let redis = Redis::start(&[&Vec::from_iter(tls.split(' ')), cluster].concat());
+    if !cluster.is_empty() {
+        redis.ask::<()>("CLUSTER ADDSLOTSRANGE 0 16383");
+        crate::server::wait_until("the cluster is up", || {
+            redis
+                .ask::<String>("CLUSTER INFO")
+                .contains("cluster_state:ok")
+        });
+    }
 
     let url = support::Limit::new(100, Duration::from_secs(60))
         .serve()
         .await;
     let mut command =
-        crate::worker::Worker::command(&format!("rediss://127.0.0.1:{port}"), &url, 3, 100);
+        crate::worker::Worker::command(&format!("rediss://{host}:{port}"), &url, 3, 100);
     assert_eq!(
         crate::worker::Worker(command.env("SSL_CERT_FILE", certificate).spawn().unwrap())
             .finish()
@@ -85,7 +99,7 @@ pub async fn a_worker_connects_over_tls() {
             .lost,
         0
     );
-    assert_eq!(redis.ask::<u32>("DBSIZE"), 1);
+    assert_eq!(redis.hosts(), 1);
 }
 
 /// Its calls fail unless every command gets through.
@@ -106,7 +120,7 @@ fn with_documented_user(redis: &Redis) -> String {
     redis.url().replace("//", "//pacer:password@")
 }
 
-/// That is enough calls for summaries, and a cap makes the workers wait for each other. Returns the workers, and how many
+/// A cap makes the workers wait for each other. Returns the workers, and how many
 /// calls went.
 async fn two_workers_want_120_calls(login: &str, url: &str) -> ([Peer; 2], usize) {
     let worker = |()| {
@@ -130,7 +144,7 @@ pub async fn the_documented_acl_is_enough_with_a_database() {
     peers[0].pacer().reset(&url);
     peers[0].pacer().flush().await.unwrap();
     assert_eq!(allowed, 100);
-    assert!(redis.ask::<String>("INFO keyspace").contains("db3:keys=1"));
+    assert!(redis.ask::<String>("INFO keyspace").contains("db3:keys="));
     // The `redis` crate names itself to the server, and goes on if it may not.
     for denial in redis.ask::<Vec<HashMap<String, redis::Value>>>("ACL LOG") {
         let command: String = redis::from_redis_value_ref(&denial["object"]).unwrap();
@@ -155,7 +169,11 @@ pub async fn the_documented_acl_is_enough_while_a_slot_moves() {
     let [from_id, to_id] = [from, to].map(|node| node.ask::<String>("CLUSTER MYID"));
     to.ask::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {from_id}"));
     from.ask::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {to_id}"));
-    from.ask::<()>(&format!("MIGRATE 127.0.0.1 {} {key} 0 5000", to.port));
+    let keys = from.ask::<Vec<String>>("KEYS *").join(" ");
+    from.ask::<()>(&format!(
+        "MIGRATE 127.0.0.1 {}  0 5000 KEYS {keys}",
+        to.port
+    ));
     assert_eq!(calls_allowed(&worker, &url, 10).await, 10);
     for node in [to, from] {
         node.ask::<()>(&format!("CLUSTER SETSLOT {slot} NODE {to_id}"));
@@ -198,7 +216,7 @@ pub async fn a_sentinel_is_followed_and_a_replica_is_refused() {
 
     let worker = peer_of(RedisStore::connect(sentinel.url()).await.unwrap(), strict());
     assert_eq!(calls_allowed(&worker, &url, 3).await, 3);
-    assert_eq!(primary.ask::<u32>("DBSIZE"), 1);
+    assert_eq!(primary.hosts(), 1);
 
     let other = Redis::start(&[]);
     let login =
@@ -220,5 +238,5 @@ pub async fn a_sentinel_is_followed_and_a_replica_is_refused() {
         strict(),
     );
     assert_eq!(calls_allowed(&worker, &url, 3).await, 3);
-    assert!(other.ask::<String>("INFO keyspace").contains("db2:keys=1"));
+    assert!(other.ask::<String>("INFO keyspace").contains("db2:keys="));
 }

@@ -1,4 +1,4 @@
-//! Dead workers, and a real Redis in trouble. The simulation in `src/store/redis/simulation` has many more such stories.
+//! Dead workers, and a real Redis in trouble. The simulation in `tests/fleet` has many more such stories.
 
 use std::{
     cell::Cell,
@@ -249,7 +249,7 @@ pub async fn redis_is_killed_stalled_and_restarted_mid_job() {
         limit.refused()
     );
     assert!(tallies.iter().all(|tally| tally.lost == 0) && limit.refused() <= 6);
-    assert_eq!(redis.ask::<u32>("DBSIZE"), 1, "sharing resumed");
+    assert_eq!(redis.hosts(), 1, "sharing resumed");
 }
 
 pub async fn a_worker_alone_keeps_its_hold_and_stores_it_again() {
@@ -264,11 +264,8 @@ pub async fn a_worker_alone_keeps_its_hold_and_stores_it_again() {
     .await;
 
     redis.restart();
-    let key = format!("tower-pace:{{{}}}", held.trim_start_matches("http://"));
-    until("the hold is stored", async || {
-        redis.ask::<bool>(&format!("HEXISTS {key} hold"))
-    })
-    .await;
+    until("the hold is stored", async || redis.ask::<bool>("DBSIZE")).await;
+    rejoined(&refused).await;
     assert!(is_held(&peer(&redis, Policy::new()), get(&held)).await);
 }
 
@@ -297,7 +294,7 @@ pub async fn a_lazy_store_starts_without_redis_and_joins_later() {
     redis.restart();
     tokio::join!(rejoined(&lenient), rejoined(&strict));
     assert!(succeeds(strict.send(get(&url))).await);
-    assert_eq!(redis.ask::<u32>("DBSIZE"), 1);
+    assert_eq!(redis.hosts(), 1);
 }
 
 /// Sends every command twice and gives the second reply, as a client does that repeats one after a timeout.
@@ -372,7 +369,7 @@ pub async fn a_dead_node_of_a_cluster_leaves_the_hosts_on_the_others_shared() {
     let keys = nodes[2].ask::<Vec<String>>("KEYS *");
     let (dead, alive): (Vec<_>, Vec<_>) = names
         .iter()
-        .partition(|name| keys.contains(&format!("tower-pace:{{{name}}}")));
+        .partition(|name| keys.contains(&format!("tower-pace:{{{name}}}:v3")));
     nodes[2].kill();
     for _ in 0..3 {
         assert!(!goes(dead[0]).await);
@@ -417,4 +414,39 @@ pub async fn workers_that_share_one_host_share_a_new_one_during_an_outage() {
     // A quarter of the limit is a call each 4 s, and the whole of it one each second.
     join_all(peers.iter().map(|peer| calls_allowed(peer, &new, 2))).await;
     assert_eq!(arrivals.count(), 4);
+}
+
+/// The first runtime is kept, but nothing runs on it any more.
+pub async fn a_call_does_not_depend_on_the_runtime_of_an_earlier_one() {
+    let (redis, (url, _)) = (Redis::start(&[]), Arrivals::serve().await);
+    let store = RedisStore::lazy(redis.url()).unwrap();
+    let layer = RateLimitLayer::builder()
+        .policy(Policy::new().require_store(true))
+        .store(store)
+        .build();
+    let client = layer.layer(tower::service_fn(async |_| {
+        Response::builder().body(Body::default())
+    }));
+    let (earlier, request) = (client.clone(), get(&url));
+    let first = std::thread::spawn(move || {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime = builder.enable_all().build().unwrap();
+        assert!(runtime.block_on(succeeds(earlier.send(request))));
+        runtime
+    });
+    let idle = first.join().unwrap();
+    assert!(succeeds(client.send(get(&url))).await);
+    idle.shutdown_background();
+}
+
+/// Under `volatile-lru` Redis may drop any one key, and here it is that of the limit.
+pub async fn an_evicted_limit_is_stored_again() {
+    let (redis, (url, _)) = (Redis::start(&[]), Arrivals::serve().await);
+    let new = || peer(&redis, Policy::new().limit(10, MINUTE));
+    let worker = new();
+    assert_eq!(calls_allowed(&worker, &url, 8).await, 8);
+    let keys = redis.ask::<Vec<String>>("KEYS *:limits:*").join(" ");
+    assert_eq!(redis.ask::<u32>(&format!("DEL {keys}")), 1);
+    let after = calls_allowed(&worker, &url, 5).await + calls_allowed(&new(), &url, 5).await;
+    assert_eq!(after, 2);
 }

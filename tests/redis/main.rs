@@ -46,7 +46,7 @@ fn main() {
         sharing::scopes_share_a_hold_and_a_reset_and_keys_keep_no_secret,
         sharing::thousands_of_hosts_at_once_keep_their_limits,
         sharing::the_next_worker_need_not_wait_for_one_that_exits_without_a_flush,
-        sharing::a_worker_that_waits_for_another_has_its_entries_pushed,
+        sharing::spending_is_kept_from_one_policy_to_the_next,
         sharing::a_refusal_that_holds_one_scope_leaves_the_others_free,
         connecting::a_password_or_the_users_own_connection,
         connecting::the_documented_acl_is_enough_with_a_database,
@@ -67,16 +67,20 @@ fn main() {
         faults::a_planned_failover_does_not_split_the_fleet,
         faults::workers_that_share_one_host_share_a_new_one_during_an_outage,
         faults::a_dead_node_of_a_cluster_leaves_the_hosts_on_the_others_shared,
+        faults::a_call_does_not_depend_on_the_runtime_of_an_earlier_one,
+        faults::an_evicted_limit_is_stored_again,
         upgrade::format_1_opens_whole,
         upgrade::a_newer_format_is_left_alone,
     ];
     #[cfg(feature = "redis-tls")]
-    trials.extend(trials![connecting::a_worker_connects_over_tls]);
-    // These need what tests/servers/run and tests/release-0.1/run provide.
+    trials.extend(trials![
+        connecting::a_worker_connects_over_tls,
+        connecting::a_cluster_may_announce_addresses_that_its_certificate_lacks
+    ]);
+    // These need what tests/servers/run and tests/releases/run provide.
     let ignored = trials![
         sharing::ten_workers_against_express,
-        upgrade::a_worker_of_release_0_1_hands_over_its_budget_and_spending,
-        upgrade::workers_of_release_0_1_and_new_ones_obey_each_others_holds_and_resets,
+        upgrade::earlier_releases_hand_over_their_budgets_spending_and_holds,
     ];
     trials.extend(
         ignored

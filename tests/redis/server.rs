@@ -1,6 +1,7 @@
 //! Real `redis-server` processes on loopback.
 
 use std::{
+    hash::{BuildHasher, RandomState},
     net::{TcpListener, TcpStream},
     process::{Child, Command, Stdio},
     time::{Duration, Instant},
@@ -18,7 +19,9 @@ pub struct Redis {
 
 /// Below the range that the system hands out, so that no other test's connection takes it during a restart.
 pub fn free_port() -> u16 {
-    let mut ports = std::iter::repeat_with(|| fastrand::u16(11_000..22_000));
+    // Tests that run side by side may have seeded `fastrand` alike.
+    let mut rng = fastrand::Rng::with_seed(RandomState::new().hash_one(()));
+    let mut ports = std::iter::repeat_with(|| rng.u16(11_000..22_000));
     ports
         .find(|port| {
             [*port, port + 10_000]
@@ -113,6 +116,7 @@ impl Redis {
         let started = command
             .current_dir(&self.folder)
             .stdout(Stdio::null())
+            .stderr(Stdio::null())
             .spawn();
         self.process = Some(started.expect("these tests need redis-server on the PATH"));
         wait_until("Redis listens", || {
@@ -143,14 +147,29 @@ impl Redis {
         }
     }
 
+    /// How many hosts it has keys for, in its first database.
+    pub fn hosts(&self) -> usize {
+        self.ask::<Vec<String>>("KEYS *}:v3").len()
+    }
+
     /// How many commands workers have sent it, apart from those for connecting.
     pub fn commands(&self) -> u64 {
+        self.script_figure(1)
+    }
+
+    /// How long it has spent on them.
+    #[allow(dead_code, reason = "only the benchmark asks")]
+    pub fn script_time(&self) -> Duration {
+        Duration::from_micros(self.script_figure(3))
+    }
+
+    fn script_figure(&self, position: usize) -> u64 {
         let stats = self.ask::<String>("INFO commandstats");
         let counts = stats
             .lines()
-            .filter(|line| line.starts_with("cmdstat_eval") || line.contains("subscribe"));
+            .filter(|line| line.starts_with("cmdstat_eval"));
         counts
-            .filter_map(|line| line.split(['=', ',']).nth(1)?.parse::<u64>().ok())
+            .filter_map(|line| line.split(['=', ',']).nth(position)?.parse::<u64>().ok())
             .sum()
     }
 }

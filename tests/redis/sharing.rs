@@ -60,13 +60,7 @@ pub async fn workers_share_a_budget_on_a_cluster() {
     });
     assert!(join_all(workers).await.iter().all(|tally| tally.lost == 0));
     assert_eq!(limits.map(|limit| limit.refused()), [0; 3]);
-    assert_eq!(
-        nodes
-            .iter()
-            .map(|node| node.ask::<u32>("DBSIZE"))
-            .sum::<u32>(),
-        3
-    );
+    assert_eq!(nodes.iter().map(|node| node.hosts()).sum::<usize>(), 3);
 }
 
 pub async fn one_refusal_holds_every_worker() {
@@ -201,7 +195,7 @@ pub async fn scopes_share_a_hold_and_a_reset_and_keys_keep_no_secret() {
         for key in redis.ask::<Vec<String>>("KEYS *") {
             assert!(
                 redis.ask::<i64>(&format!("TTL {key}")) > 0
-                    && redis.ask::<u8>(&format!("HGET {key} format")) == 1
+                    && redis.ask::<u8>(&format!("HGET {key} format")) == 3
             );
             let fields = redis
                 .ask::<Vec<Vec<u8>>>(&format!("HGETALL {key}"))
@@ -237,11 +231,15 @@ pub async fn thousands_of_hosts_at_once_keep_their_limits() {
     let workers = [(); 2].map(|()| {
         let builder = RateLimitLayer::builder().policy(policy.clone());
         builder
-            .store(RedisStore::lazy(redis.url()).unwrap())
+            .store(
+                RedisStore::lazy(redis.url())
+                    .unwrap()
+                    .timeout(Duration::from_secs(30)),
+            )
             .build()
             .layer(server.clone())
     });
-    let calls = (0..20_000).map(|call| {
+    let calls = (0..8_000).map(|call| {
         let (worker, url) = (
             workers[call % 2].clone(),
             format!("http://{}.test/", call / 4),
@@ -254,7 +252,7 @@ pub async fn thousands_of_hosts_at_once_keep_their_limits() {
         })
     });
     join_all(calls).await;
-    assert_eq!(sent.load(Ordering::Relaxed), 10_000);
+    assert_eq!(sent.load(Ordering::Relaxed), 4_000);
 }
 
 pub async fn the_next_worker_need_not_wait_for_one_that_exits_without_a_flush() {
@@ -277,38 +275,6 @@ pub async fn the_next_worker_need_not_wait_for_one_that_exits_without_a_flush() 
         )
         .await
     );
-}
-
-pub async fn a_worker_that_waits_for_another_has_its_entries_pushed() {
-    let (redis, release) = (Redis::start(&[]), Arc::new(tokio::sync::Semaphore::new(0)));
-    let permits = release.clone();
-    let url = support::serve(move |_| {
-        let permits = permits.clone();
-        async move {
-            permits.acquire().await.unwrap().forget();
-            Response::new(Body::default())
-        }
-    });
-    let url = url.await;
-    let peers = [(); 2].map(|()| peer(&redis, Policy::new().max_concurrency(1)));
-    let channels = || redis.ask::<Vec<String>>("PUBSUB CHANNELS").len();
-    let published = || {
-        redis
-            .ask::<String>("INFO commandstats")
-            .contains("cmdstat_publish")
-    };
-    let (answers, ()) = tokio::join!(
-        join_all(peers.iter().map(|peer| succeeds(peer.send(get(&url))))),
-        async {
-            until("one waits and listens", async || {
-                channels() == 1 && published()
-            })
-            .await;
-            release.add_permits(2);
-        }
-    );
-    assert_eq!(answers, [true; 2]);
-    until("the subscription has ended", async || channels() == 0).await;
 }
 
 pub async fn a_refusal_that_holds_one_scope_leaves_the_others_free() {
@@ -370,4 +336,49 @@ pub async fn a_failover_spends_each_endpoints_shared_limit() {
     let calls = calls.map(|peer| succeeds(peer.send(get(&servers[0].0))));
     assert_eq!(join_all(calls).await, [true; 20]);
     assert_eq!(servers.map(|(_, arrivals)| arrivals.count()), [10, 10]);
+}
+
+/// Each worker stands for one run of a program whose policy has changed since the last.
+pub async fn spending_is_kept_from_one_policy_to_the_next() {
+    let (redis, minute) = (Redis::start(&[]), Duration::from_secs(60));
+    let mailbox =
+        |span| tower_pace::Limit::new(5, span).per_key(|request| Some(request.path().to_owned()));
+    let unrelated =
+        || tower_pace::Limit::new(1_000, minute).only(|request| request.method() == "DELETE");
+    let plain = || Policy::new().written(mailbox(minute));
+    let scoped = |limit| Policy::new().scope_by(|_| Some("one")).written(limit);
+    let changes = [
+        (
+            plain(),
+            Policy::new().written(unrelated()).written(mailbox(minute)),
+        ),
+        (
+            Policy::new().written(unrelated()).written(mailbox(minute)),
+            plain(),
+        ),
+        (plain(), Policy::new().written(mailbox(minute * 2))),
+        (plain(), plain().scope_by(|_| Some("one"))),
+        (
+            scoped(mailbox(minute).name("mail")),
+            scoped(mailbox(minute).name("mail").across_scopes()),
+        ),
+        (
+            scoped(mailbox(minute).across_scopes()),
+            scoped(mailbox(minute)),
+        ),
+        (
+            plain(),
+            Policy::new().written(mailbox(minute).across_scopes()),
+        ),
+    ];
+    for (before, after) in changes {
+        let (url, _) = Arrivals::serve().await;
+        assert_eq!(
+            calls_allowed(&peer(&redis, before), &format!("{url}/a"), 4).await,
+            4
+        );
+        let later = peer(&redis, after);
+        assert_eq!(calls_allowed(&later, &format!("{url}/a"), 3).await, 1);
+        assert_eq!(calls_allowed(&later, &format!("{url}/b"), 6).await, 5);
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     io::{BufRead, BufReader, Write},
+    path::Path,
     process::{Child, ChildStdout, Command, Stdio},
     time::Duration,
 };
@@ -11,7 +12,7 @@ use tower::{Layer, service_fn};
 use tower_pace::{Error, Policy, RateLimitLayer, RedisStore};
 
 use crate::{
-    peers::{calls_allowed, peer, until},
+    peers::{calls_allowed, peer},
     server::Redis,
     support::{Body, Limit, get},
 };
@@ -62,11 +63,11 @@ pub async fn a_newer_format_is_left_alone() {
         Redis::start(&[]),
         Limit::new(1_000, Duration::from_secs(60)).serve().await,
     );
-    let key = format!("tower-pace:{{{}}}", url.trim_start_matches("http://"));
+    let key = format!("tower-pace:{{{}}}:v3", url.trim_start_matches("http://"));
     for (fields, cause) in [
-        ("format 3 state unknown", "has format 3"),
-        ("format 1 feed_format 3 e1 unknown", "has format 3"),
+        ("format 4 state unknown", "has format 4"),
         ("name theirs", "something else"),
+        ("format 3 state junk", "damaged"),
     ] {
         redis.ask::<()>(&format!("DEL {key}"));
         redis.ask::<()>(&format!("HSET {key} {fields}"));
@@ -84,12 +85,11 @@ pub async fn a_newer_format_is_left_alone() {
     }
 }
 
-/// A worker of release 0.1, which tests/release-0.1/run builds.
+/// A worker of an earlier release, which tests/releases/run builds.
 struct OldWorker(Child, BufReader<ChildStdout>);
 
 impl OldWorker {
-    fn start(redis: &Redis) -> OldWorker {
-        let program = std::env::var("OLD_WORKER").expect("run this through tests/release-0.1/run");
+    fn start(program: &Path, redis: &Redis) -> OldWorker {
         let mut command = Command::new(program);
         let mut process = command
             .arg(redis.url())
@@ -101,7 +101,7 @@ impl OldWorker {
         OldWorker(process, output)
     }
 
-    /// tests/release-0.1/worker.rs lists the orders.
+    /// tests/releases/worker.rs lists the orders.
     fn order(&mut self, order: &str) -> String {
         writeln!(self.0.stdin.as_ref().unwrap(), "{order}").unwrap();
         (&mut self.1).lines().next().unwrap().unwrap()
@@ -144,48 +144,35 @@ async fn call(layer: &RateLimitLayer, host: &str, status: u16) -> String {
     }
 }
 
-pub async fn a_worker_of_release_0_1_hands_over_its_budget_and_spending() {
-    let redis = Redis::start(&[]);
-    let mut old = OldWorker::start(&redis);
-    for remaining in (50..56).rev() {
-        assert_eq!(old.order(&format!("call a.test 200 {remaining}")), "200");
-    }
-    let [first, second] = [(); 2].map(|()| new_worker(&redis));
-    let mut results = Vec::new();
-    for layer in [&first, &second].repeat(3) {
-        results.push(call(layer, "a.test", 200).await);
-    }
-    assert_eq!(results, ["200", "200", "200", "200", "failed", "failed"]);
-    let status = second.status("a.test").unwrap();
-    assert_eq!(
-        (status.quotas()[0].limit(), status.quotas()[0].remaining()),
-        (Some(100), Some(50))
-    );
-    // From here on each kind of worker counts only its own calls, as the changelog says.
-    assert_eq!(old.order("call a.test 200 45"), "200");
-}
+/// The old workers are stopped, and then the new ones start.
+pub async fn earlier_releases_hand_over_their_budgets_spending_and_holds() {
+    let programs = std::env::var_os("OLD_WORKERS").expect("run this through tests/releases/run");
+    for program in std::env::split_paths(&programs) {
+        let redis = Redis::start(&[]);
+        let mut old = OldWorker::start(&program, &redis);
+        for remaining in (50..56).rev() {
+            assert_eq!(old.order(&format!("call a.test 200 {remaining}")), "200");
+        }
+        assert_eq!(old.order("call b.test 429 90"), "429");
+        drop(old);
 
-pub async fn workers_of_release_0_1_and_new_ones_obey_each_others_holds_and_resets() {
-    let redis = Redis::start(&[]);
-    let (mut old, new) = (OldWorker::start(&redis), new_worker(&redis));
-    for host in ["a.test", "b.test"] {
-        assert_eq!(old.order(&format!("call {host} 200 90")), "200");
-        assert_eq!(call(&new, host, 200).await, "200");
-    }
-    assert_eq!(old.order("call a.test 429 90"), "429");
-    assert_eq!(call(&new, "a.test", 200).await, "held");
-    assert_eq!(call(&new, "b.test", 429).await, "429");
-    assert_eq!(old.order("call b.test 200 90"), "held");
+        let [first, second] = [(); 2].map(|()| new_worker(&redis));
+        let mut results = Vec::new();
+        for layer in [&first, &second].repeat(3) {
+            results.push(call(layer, "a.test", 200).await);
+        }
+        assert_eq!(results, ["200", "200", "200", "200", "failed", "failed"]);
+        let status = second.status("a.test").unwrap();
+        let quota = &status.quotas()[0];
+        assert_eq!((quota.limit(), quota.remaining()), (Some(100), Some(50)));
 
-    new.reset("a.test");
-    new.flush().await.unwrap();
-    old.order("reset b.test");
-    until("the old worker goes", async || {
-        old.order("call a.test 200 90") == "200"
-    })
-    .await;
-    until("the new worker goes", async || {
-        call(&new, "b.test", 200).await == "200"
-    })
-    .await;
+        assert_eq!(call(&first, "b.test", 200).await, "held");
+        first.reset("b.test");
+        first.flush().await.unwrap();
+        assert_eq!(
+            call(&second, "b.test", 200).await,
+            "200",
+            "the hold is imported only once"
+        );
+    }
 }

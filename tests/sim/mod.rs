@@ -76,10 +76,15 @@ pub struct Run {
 
 impl Scenario {
     pub fn run(self, client: Client) -> Run {
+        self.run_on(client, || vec![RateLimitLayer::new()])
+    }
+
+    /// The callers are spread over these layers, which are made on the paused clock.
+    pub fn run_on(self, client: Client, layers: impl FnOnce() -> Vec<RateLimitLayer>) -> Run {
         on_virtual_time(self.seed, async {
-            let (server, layer, start) = (
+            let (server, layers, start) = (
                 Server::new(self, client == Client::Shortest),
-                RateLimitLayer::new(),
+                layers(),
                 Instant::now(),
             );
             let halfway = if self.pause.is_zero() {
@@ -87,10 +92,10 @@ impl Scenario {
             } else {
                 self.calls / 2
             };
-            let mut lost = self.work(client, &server, &layer, 0..halfway).await;
+            let mut lost = self.work(client, &server, &layers, 0..halfway).await;
             sleep(self.pause).await;
             lost += self
-                .work(client, &server, &layer, halfway..self.calls)
+                .work(client, &server, &layers, halfway..self.calls)
                 .await;
             Run {
                 lost,
@@ -105,14 +110,14 @@ impl Scenario {
         self,
         client: Client,
         server: &Arc<Server>,
-        layer: &RateLimitLayer,
+        layers: &[RateLimitLayer],
         calls: std::ops::Range<u64>,
     ) -> u64 {
         let (next, mut callers) = (
             Arc::new(AtomicU64::new(calls.start)),
             tokio::task::JoinSet::new(),
         );
-        for _ in 0..self.callers {
+        for layer in layers.iter().cycle().take(self.callers as usize) {
             let (next, server, layer) = (next.clone(), server.clone(), layer.clone());
             callers.spawn(async move {
                 let mut lost = 0;

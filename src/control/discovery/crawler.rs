@@ -8,7 +8,7 @@ use crate::{
         Discovery,
         crawl::{Crawl, OVERDUE},
     },
-    model::{Call, Denial, Permit, Reason, Rules, WHOLE_HOST, Wait},
+    model::{Call, Denial, Part, Permit, Reason, Rules, Wait},
 };
 
 impl Discovery {
@@ -44,7 +44,7 @@ impl Discovery {
             return Err(Denial::Failing);
         }
         if in_flight >= self.crawl_width(in_flight, now) {
-            wait.soft(self.last_active + OVERDUE, Reason::Concurrency, WHOLE_HOST);
+            wait.soft(self.last_active + OVERDUE, Reason::Concurrency, Part::Scope);
         }
         Ok(())
     }

@@ -2,7 +2,8 @@
 //! follow from the guesses.
 
 mod crawler;
-mod fleet;
+#[cfg(feature = "redis")]
+pub(super) mod shared;
 
 use std::time::Duration;
 
@@ -14,8 +15,8 @@ use super::{
     slow_start::SlowStart,
 };
 use crate::{
-    base::{Time, Trial},
-    model::{Context, Permit, Reason, Rules, WHOLE_HOST, Wait, snapshot},
+    base::{Mark, Time, Trial},
+    model::{Context, Part, Permit, Reason, Rules, Wait, snapshot::Snapshot},
 };
 
 /// Timers fire late. This much lateness is made up for, so that it does not add up from call to call.
@@ -40,6 +41,8 @@ pub(crate) struct Discovery {
     last_active: Time,
     /// Since when calls have been in flight with no answer, and no call has gone to test that silence.
     silent_since: Time,
+    /// How long we have been idle, which counts only if a store then says that the others were too.
+    unconfirmed_idle: Duration,
     /// How long the last refusal took to come.
     refusal_took: Duration,
 }
@@ -52,6 +55,8 @@ pub(crate) struct Traffic {
     pub has_budget: bool,
     /// It would be a scout.
     pub is_scouting: bool,
+    /// It is thought to be refused for a reason of its own.
+    pub is_to_blame: bool,
 }
 
 /// What the guesses say of a call that goes.
@@ -110,7 +115,7 @@ impl Discovery {
                 self.silent_since,
                 trial,
                 Reason::Concurrency,
-                WHOLE_HOST,
+                Part::Scope,
             );
         }
         if self.pace.is_none() && traffic.in_flight > 0 && self.cycles.is_near_last_refusal() {
@@ -118,17 +123,26 @@ impl Discovery {
             // answer, which may be a long poll's.
             let patience = self.refusal_took.saturating_mul(REFUSAL_TIMES);
             let heard = self.last_sent + patience.min(context.timing.scout_interval());
-            wait.untested(heard, Reason::Concurrency, WHOLE_HOST);
+            wait.untested(heard, Reason::Concurrency, Part::Scope);
+        }
+        if context.store_decides {
+            return;
         }
         if self.keeps_crawl_gap(traffic.has_budget, rules) {
-            wait.firm(self.next_slot, Reason::Pace, WHOLE_HOST);
+            wait.firm(self.next_slot, Reason::Pace, Part::Scope);
         } else if let Some(pace) = self.live_pace(now) {
+            // A pace that is a little too fast can refuse one call again and again, so such a call tries after a longer gap.
+            let longer = if traffic.is_to_blame {
+                pace.gap()
+            } else {
+                Duration::ZERO
+            };
             wait.by_guess(
-                self.next_slot,
+                self.next_slot + longer,
                 self.last_sent,
                 pace.trial(),
                 Reason::Pace,
-                WHOLE_HOST,
+                Part::Scope,
             );
         }
     }
@@ -141,8 +155,11 @@ impl Discovery {
         let mut leave = Leave::default();
         self.forget_what_has_ended(rules, now);
         if traffic.in_flight == 0 {
-            self.cycles
-                .on_idle(now - self.last_active.max(held_until).max(self.next_slot));
+            let idle = now - self.last_active.max(held_until).max(self.next_slot);
+            match context.store_decides {
+                true => self.unconfirmed_idle += idle,
+                false => self.cycles.on_idle(idle),
+            }
         } else if traffic.in_flight >= self.width(traffic.has_budget, context) {
             self.slow_start.on_silence(traffic.in_flight);
             leave.is_over_cap = true;
@@ -150,14 +167,14 @@ impl Discovery {
         if traffic.in_flight == 0 || leave.is_over_cap {
             self.silent_since = now;
         }
-        self.cycles.on_send();
+        self.cycles.on_send(1);
         if self.keeps_crawl_gap(traffic.has_budget, rules) {
             let gap = self.crawl.gap();
             self.next_slot = now + gap * share;
             leave.gap = gap - gap / 10;
         } else if let Some(pace) = &mut self.pace {
             let was_kept = now - self.next_slot <= CATCH_UP.max(pace.gap() / 2);
-            if was_kept {
+            if was_kept && !context.store_decides {
                 pace.on_kept(now - self.last_sent.max(held_until));
             }
             let gap = pace.gap().saturating_mul(share);
@@ -222,7 +239,11 @@ impl Discovery {
     /// The first of a burst of refusals that nothing explains. `in_flight` includes the call.
     pub fn on_new_burst(&mut self, permit: &Permit, in_flight: u32, is_scout: bool, now: Time) {
         let was_crowded = self.cap.was_crowded(permit.level) || permit.is_over_cap;
-        self.cycles.on_burst(permit.mark(), was_crowded);
+        let refused = Mark {
+            seq: permit.seq_in_scope,
+            at: permit.admitted,
+        };
+        self.cycles.on_burst(refused, was_crowded);
         self.cap.on_refused(permit.level);
         if !is_scout && was_crowded || permit.is_over_cap {
             self.halve(permit.level, in_flight, now);
@@ -249,9 +270,15 @@ impl Discovery {
         }
     }
 
-    /// The scout after a hold was accepted. Attempts are numbered in the order of their admission, and `held_from`
-    /// is the number of the first that the hold kept back.
-    pub fn on_recovery(&mut self, scout: &Permit, held_until: Time, held_from: u64, now: Time) {
+    /// The scout after a hold was accepted. `held_from` is the number, within the scope, of the first attempt that
+    /// the hold kept back. Returns whether the pace has changed.
+    pub fn on_recovery(
+        &mut self,
+        scout: &Permit,
+        held_until: Time,
+        held_from: u64,
+        now: Time,
+    ) -> bool {
         match self.cap.get() {
             Some(_) if self.cycles.is_isolated(held_from) => {
                 self.cap.on_isolated();
@@ -268,7 +295,8 @@ impl Discovery {
             held_from,
             is_paced: self.pace.is_some(),
         };
-        match (self.cycles.on_recovery(recovery), &mut self.pace) {
+        let cycle = self.cycles.on_recovery(recovery);
+        match (cycle, &mut self.pace) {
             (Some(cycle), Some(pace)) => pace.on_cycle(cycle, now),
             // Under a confirmed cap, single refusals are the cap's.
             (Some(cycle), None) if !(cycle.is_weak && self.cap.is_confirmed()) => {
@@ -279,33 +307,32 @@ impl Discovery {
         if let Some(pace) = self.live_pace(now) {
             self.next_slot = self.next_slot.max(scout.admitted + pace.gap());
         }
+        cycle.is_some() && self.pace.is_some()
     }
 
-    pub fn snapshot(&self, rules: &Rules) -> snapshot::Guesses {
-        snapshot::Guesses {
-            pace: self.pace.as_ref().map(Pace::snapshot),
-            cycle: self.cycles.snapshot(),
-            cap: self.cap.snapshot(),
-            accepted: self.slow_start.accepted(),
-            crawl_gap: rules.crawler.then(|| self.crawl.gap()),
-            crawl_answer_time: rules.crawler.then(|| self.crawl.answer_time()),
-            next_slot: self.next_slot,
-            last_active: self.last_active,
-        }
+    #[cfg_attr(not(any(feature = "file", feature = "redis")), allow(dead_code))]
+    pub fn save(&self, snapshot: &mut Snapshot, rules: &Rules) {
+        snapshot.pace = (self.pace.as_ref()).map(|pace| (pace.measured_gap(), Some(pace.trial())));
+        snapshot.rise = self.pace.as_ref().map(|pace| pace.rise);
+        snapshot.crawl_gap = rules.crawler.then(|| self.crawl.gap());
     }
 
-    /// A crawler takes over only a crawler's gap, and any other policy only a discovered pace.
-    pub fn restore(&mut self, saved: &snapshot::Guesses, last_sent: Time, rules: &Rules) {
-        self.pace = saved.pace.filter(|_| !rules.crawler).map(Pace::restored);
-        self.cycles = Cycles::restored(saved.cycle);
-        self.cap.restore(saved.cap);
-        self.slow_start.restore(saved.accepted);
-        if let Some(gap) = saved.crawl_gap {
-            self.crawl.restore(gap, saved.crawl_answer_time);
+    /// A crawler takes over only a crawler's gap, and any other policy only a discovered pace. That replaces ours if it
+    /// comes from a worker with which we keep one pace.
+    #[cfg_attr(not(any(feature = "file", feature = "redis")), allow(dead_code))]
+    pub fn adopt(&mut self, snapshot: &Snapshot, rules: &Rules, now: Time) {
+        if let Some((gap, trial)) = snapshot.pace.filter(|_| !rules.crawler) {
+            let mut pace = Pace::adopted(gap, trial, now);
+            match snapshot.rise {
+                Some(rise) => {
+                    pace.rise = rise;
+                    self.pace = Some(pace)
+                }
+                None => _ = self.pace.get_or_insert(pace),
+            }
         }
-        self.next_slot = saved.next_slot;
-        self.last_sent = last_sent;
-        self.last_active = saved.last_active;
-        self.silent_since = saved.last_active;
+        if let Some(gap) = snapshot.crawl_gap {
+            self.crawl.adopt(gap);
+        }
     }
 }

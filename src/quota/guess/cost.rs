@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     base::{Id, Time, Trial},
-    model::{AverageCost, snapshot},
+    model::AverageCost,
 };
 
 const FIRST_LIFE_IN_WINDOWS: u32 = 10;
@@ -81,8 +81,6 @@ struct RouteCost {
     /// Enough of those were free, and more than a third.
     is_often_free: bool,
     when_empty: WhenEmpty,
-    /// The cost that other workers last heard of for it, or zero.
-    told: i64,
 }
 
 /// Whether a route's calls pass with nothing left.
@@ -110,6 +108,11 @@ impl RouteCosts {
             self.routes.len() - 1
         });
         &mut self.routes[position]
+    }
+
+    /// Whether no count has yet shown that a request on the route costs only 1.
+    pub fn may_be_dear(&self, route: Id) -> bool {
+        self.get(route).is_none_or(|known| known.at_most > 1)
     }
 
     /// The price of a request.
@@ -220,7 +223,7 @@ impl RouteCosts {
         let used = count.size - count.remaining;
         // After a long pause, or in a quota that may have filled up, the refill is too uncertain to add.
         let most_refill = count.size as f64 / if used > count.size / 8 { 10.0 } else { 1_000.0 };
-        if is_first && known.told == 0 {
+        if is_first {
             known
                 .average
                 .record_inferred(used.min(count.size / 8) as f64);
@@ -244,48 +247,6 @@ impl RouteCosts {
             least
         };
         Trial::support(&mut known.trial, first_life(count.window), count.now);
-    }
-
-    /// What each route's calls are thought to cost, for other workers to start from. Without it each would take all that
-    /// was spent before its first count for the cost of one call.
-    pub fn snapshot(&self, counts_requests: bool) -> Vec<snapshot::Cost> {
-        let routes = self.routes.iter();
-        routes.map(|known| known.saved(counts_requests)).collect()
-    }
-
-    /// Those that have changed much since other workers last heard of them.
-    pub fn take_news(&mut self, counts_requests: bool) -> Vec<snapshot::Cost> {
-        let changed = self.routes.iter_mut().filter_map(|known| {
-            let cost = known.saved(counts_requests);
-            let has_changed = (cost.amount - known.told).abs() > known.told / 8;
-            has_changed.then(|| known.told = cost.amount).map(|()| cost)
-        });
-        changed.collect()
-    }
-
-    /// A count of requests that another worker was given, which our next can be held against.
-    pub fn hear_count(&mut self, count: &Evidence) {
-        self.falls.hear(count);
-    }
-
-    /// Calls have been counted whose own counts we have not studied, such as those of other workers.
-    pub fn on_unseen_counts(&mut self) {
-        self.falls.on_unseen_counts();
-    }
-
-    /// Another worker's costs, which stand in where we have no evidence of our own.
-    pub fn hear(&mut self, costs: &[snapshot::Cost], counts_requests: bool) {
-        for cost in costs.iter().take(MAX_ROUTES) {
-            let amount = snapshot::count(cost.amount).max(1);
-            let known = self.entry(cost.route, if counts_requests { amount } else { 1 });
-            if known.trial.is_none() && counts_requests {
-                known.at_most = known.at_most.min(amount);
-            } else if known.trial.is_none() {
-                known.average = AverageCost::default();
-                known.average.record_inferred(amount as f64);
-            }
-            known.told = known.saved(counts_requests).amount;
-        }
     }
 
     /// Whether any route's requests seem to cost more than 1.
@@ -359,18 +320,6 @@ impl RouteCost {
             charged: 0,
             is_often_free: false,
             when_empty: WhenEmpty::Untested,
-            told: 0,
-        }
-    }
-
-    fn saved(&self, counts_requests: bool) -> snapshot::Cost {
-        snapshot::Cost {
-            route: self.route,
-            amount: if counts_requests {
-                self.at_most
-            } else {
-                self.average.get(i64::MAX)
-            },
         }
     }
 

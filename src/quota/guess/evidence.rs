@@ -20,6 +20,8 @@ pub(in crate::quota) struct Evidence {
     pub retry_after: Option<Duration>,
     /// How many calls other workers had sent on the quota before this one. It wraps.
     pub others: u32,
+    /// Other workers' calls were in flight beside it, so it may not be the first after a reset.
+    pub has_company: bool,
     pub departed: Time,
     pub now: Time,
 }

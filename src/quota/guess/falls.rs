@@ -105,21 +105,6 @@ impl Falls {
         (rise > 0 && rise as f64 <= refill.ceil()).then(|| (refill.ceil() as i64 - rise).max(1))
     }
 
-    /// Calls have been sent that are in no count's `others`, so the next count cannot be held against earlier ones.
-    pub fn on_unseen_counts(&mut self) {
-        self.lows.clear();
-    }
-
-    /// A count that another worker was given, so that our next one is held against it.
-    pub fn hear(&mut self, count: &Evidence) {
-        self.on_count(count);
-        let is_its =
-            |low: &&mut Low| low.departed == count.departed && low.remaining == count.remaining;
-        if let Some(low) = self.lows.back_mut().filter(is_its) {
-            low.others = count.others.wrapping_add(1);
-        }
-    }
-
     /// How far the count lies below the next higher one. `None` if there is none, as when the quota has risen.
     pub fn on_count(&mut self, count: &Evidence) -> Option<Fall> {
         let calm_until = count.reset.map_or(Time::NEVER, |reset| reset.earliest);

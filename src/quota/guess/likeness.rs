@@ -8,10 +8,7 @@
 
 use std::time::Duration;
 
-use crate::{
-    base::{Time, Trial},
-    model::snapshot,
-};
+use crate::base::{Time, Trial};
 
 /// Until this many routes have turned out alike, a new one sends a scout even on a host whose routes never differed.
 const CONFIRMATIONS_WITHOUT_SCOUTS: u8 = 3;
@@ -70,10 +67,7 @@ impl Likeness {
 
     /// `None` stands for as many confirmations as there can be.
     pub fn restored(confirmations: Option<u8>) -> Likeness {
-        Likeness(Trial::restored(snapshot::Trial {
-            confirmations: confirmations.unwrap_or(u8::MAX),
-            since: Time::PAST,
-        }))
+        Likeness(Trial::resumed(confirmations.unwrap_or(u8::MAX), Time::PAST))
     }
 }
 

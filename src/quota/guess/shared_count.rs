@@ -302,7 +302,7 @@ mod tests {
             };
             let payer = Payer {
                 route: Id::EMPTY,
-                owner: Some(Id::from_number(owner)),
+                owner: Some(Id::from_number(owner.into())),
             };
             let split = guess.on_count(&evidence, payer, guess.witness(), credit - 1);
             credit = remaining;

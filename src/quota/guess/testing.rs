@@ -14,6 +14,8 @@ pub fn count(seconds: f64, remaining: i64) -> Evidence {
         is_refusal: false,
         retry_after: None,
         others: 0,
+        has_company: false,
+
         departed: at(seconds),
         now: at(seconds + 0.05),
     }

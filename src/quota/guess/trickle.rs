@@ -40,15 +40,24 @@ impl Trickle {
         (self.refused_scouts <= MAX_REFUSED_SCOUTS).then(|| scale(steady, factor))
     }
 
-    /// `resets_span_window` if the furthest reset seen is most of a window that the server states.
-    pub fn on_count(&mut self, count: &Evidence, resets_span_window: bool) {
-        let Some(reset) = count.reset else { return };
+    /// Returns whether the count is the first since a reset.
+    pub fn note_reset(&mut self, count: &Evidence) -> bool {
+        let Some(reset) = count.reset else {
+            return false;
+        };
         let last = self.last_reset;
         self.last_reset = last.max(reset.likely);
         let has_just_reset =
             reset.earliest - last > count.window / 2 && count.departed - last < count.window / 4;
         let risen = count.remaining - std::mem::replace(&mut self.last_remaining, count.remaining);
         self.has_reset_whole |= has_just_reset && risen >= count.size / 2;
+        has_just_reset
+    }
+
+    /// `resets_span_window` if the furthest reset seen is most of a window that the server states.
+    pub fn on_count(&mut self, count: &Evidence, resets_span_window: bool) {
+        let Some(reset) = count.reset else { return };
+        let has_just_reset = self.note_reset(count) && !count.has_company;
         let is_window = self.has_reset_whole || resets_span_window;
         let brought_little = has_just_reset && is_window && count.remaining < count.size / 4;
         let asked = count.retry_after.filter(|_| count.is_shortage());

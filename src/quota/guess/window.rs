@@ -131,15 +131,6 @@ impl Window {
             self.proof = Proof::default();
         }
     }
-
-    /// Another worker or run has seen resets up to this bound. They say nothing about the tight length.
-    pub fn restore(&mut self, bound: Duration) {
-        self.bound = self.bound.max(bound);
-        // Rounding makes a bound at most 3 s too long.
-        self.lengthen_to(Duration::from_secs(
-            self.bound.as_secs().saturating_sub(3).max(1),
-        ));
-    }
 }
 
 #[cfg(test)]

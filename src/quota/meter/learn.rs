@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use super::{FleetTotals, Meter};
+use super::Meter;
 use crate::{
     base::{Id, Reset, Time, amount},
     headers::{Quota, Unit},
-    model::{
-        AnswerKind, Basis, Call, Charge, Form, Kind, Observation, Payer, Permit, Terms, cost_in,
-    },
+    model::{AnswerKind, Basis, Call, Charge, Form, Kind, Observation, Payer, Terms, cost_in},
     quota::{
         guess::{Evidence, OwnCount, Price, Split},
         ledger::Count,
@@ -58,10 +56,6 @@ impl Meter {
             .saturating_mul(seen.in_flight.into())
             .min(amount(u64::MAX));
         meter.spend(others, Basis::Credit, seen.context.now);
-        meter.fleet = seen.fleet.map(|fleet| {
-            let of_other_workers = cost.saturating_mul(fleet.others_in_flight.into());
-            Box::new(FleetTotals::charged(of_other_workers.min(others)))
-        });
         meter.last_charged = Some(seen.permit.mark());
         if !meter.terms.counts_requests() && meter.stated_cost(seen.call).is_some() {
             meter.costs.on_stated_cost(
@@ -80,7 +74,7 @@ impl Meter {
 
     /// The window that a reset is cut to. One that lies beyond the stated window is believed only once a scout that
     /// left at the window's end has been refused.
-    fn reset_bound(&self) -> Option<Duration> {
+    pub(super) fn reset_bound(&self) -> Option<Duration> {
         self.terms.window.filter(|_| !self.has_long_resets)
     }
 
@@ -100,11 +94,14 @@ impl Meter {
             reset,
             is_refusal: seen.answer.kind.is_over_limit(),
             retry_after: seen.answer.signals.retry_after,
-            others: self
-                .fleet
-                .as_ref()
-                .and_then(|_| self.charge(seen.permit))
-                .map_or(0, |charge| charge.others),
+            others: match self.others {
+                0 => 0,
+                _ => self.charge(seen.permit).map_or(0, |charge| charge.others),
+            },
+            has_company: seen.context.store_decides
+                && self
+                    .charge(seen.permit)
+                    .is_none_or(|charge| charge.has_company),
             departed: seen.permit.departed,
             now: seen.context.now,
         }
@@ -134,8 +131,11 @@ impl Meter {
     }
 
     /// Returns whether a count ends the guess that this meter keeps a count of its own.
-    pub fn refutes(&self, guess: &mut OwnCount, remaining: i64, permit: &Permit) -> bool {
-        let was_charged = self.charge(permit).is_some() && !self.costs.has_dear_route();
+    pub fn refutes(&self, guess: &mut OwnCount, remaining: i64, seen: &Observation<'_>) -> bool {
+        // With a store, the count may include calls that others have sent since the credit was last heard.
+        let was_charged = self.charge(seen.permit).is_some()
+            && !self.costs.has_dear_route()
+            && !seen.context.store_decides;
         was_charged && guess.on_later_count(remaining, self.ledger.credit(), self.terms.size)
     }
 
@@ -180,9 +180,6 @@ impl Meter {
         let is_over_lone_limit = self.is_over_lone_limit(&charge, seen);
         self.ledger
             .on_stated(&charge, remaining, quota.reset_in.is_some(), seen);
-        self.fleet
-            .iter_mut()
-            .for_each(|fleet| fleet.on_ended(remaining));
         self.move_in_log(&charge, seen);
         let is_short = match remaining.filter(|_| self.terms.kind == Kind::Counted) {
             Some(remaining) => self.on_count(quota, remaining, &charge, seen),
@@ -232,7 +229,6 @@ impl Meter {
         seen: &Observation<'_>,
     ) -> bool {
         let (permit, now) = (seen.permit, seen.context.now);
-        self.studied.add(now);
         self.terms.size = self
             .terms
             .limit
@@ -254,12 +250,8 @@ impl Meter {
             &self.terms,
         );
         self.learn_cost_and_lag(&evidence, charge, seen);
-        // The count may include calls of other workers that we have yet to hear of. It is held against the credit
-        // when our news of it comes back among theirs.
-        let is_early = seen.fleet.is_some_and(|fleet| !fleet.is_alone)
-            && !evidence.is_refusal
-            && (1..self.ledger.credit()).contains(&remaining);
-        if is_newest && self.ledger.has_count() && !is_early {
+        // A store holds the count against the credit itself, since only it knows what others have sent.
+        if is_newest && self.ledger.has_count() && !seen.context.store_decides {
             self.watch_for_cross_traffic(&evidence, charge);
         }
 
@@ -271,7 +263,6 @@ impl Meter {
             remaining,
             reset,
             unseen,
-            may_lower: !is_early,
             has_cross_traffic: self.cross_traffic.trial(evidence.window, now).is_some(),
             is_latest_call: self.last_charged.is_some_and(|last| last.seq == permit.seq),
         };

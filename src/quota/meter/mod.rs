@@ -1,18 +1,13 @@
 //! One stated quota: its facts, the guesses about it, and what each call is charged.
 //!
 //! `schedule` says when the quota lets a call go, and `estimate` when it will have let many go. Neither changes anything.
-//! `learn` takes in answers, except those that `routine` finds to tell nothing new.
+//! `learn` takes in answers, and `shared` has the steps for a store.
 
 mod estimate;
-mod fleet;
 mod learn;
-mod routine;
 mod schedule;
+mod shared;
 
-use std::time::Duration;
-
-pub(crate) use self::fleet::unseen;
-use self::{fleet::FleetTotals, routine::Studied};
 use super::{
     guess::{CrossTraffic, Lag, Price, RouteCosts, SharedCount},
     ledger::Ledger,
@@ -23,7 +18,9 @@ use super::{
 use crate::{
     base::{Id, Log, Mark, Span, Time},
     headers::Bucket,
-    model::{Basis, Call, Charge, Context, Kind, Permit, QuotaView, Terms, snapshot},
+    model::{
+        Basis, Call, Charge, Context, Kind, Permit, QuotaView, Terms, exchange::Granted, snapshot,
+    },
 };
 
 #[derive(Clone, Debug)]
@@ -53,8 +50,13 @@ pub(super) struct Meter {
     costs: RouteCosts,
     cross_traffic: CrossTraffic,
     lag: Lag,
-    studied: Studied,
-    fleet: Option<Box<FleetTotals>>,
+    /// What a store had granted in all when we last heard, and how many of those calls were others'. That wraps.
+    granted: Option<Granted>,
+    others: u32,
+    /// How many of a fleet's calls have been answered since the quota was last refilled.
+    answered_in_store: i64,
+    /// What a fleet's calls in flight were charged, by the store's last word.
+    in_flight_in_store: i64,
 }
 
 impl Meter {
@@ -79,8 +81,10 @@ impl Meter {
             costs: RouteCosts::default(),
             cross_traffic: CrossTraffic::default(),
             lag: Lag::default(),
-            studied: Studied::default(),
-            fleet: None,
+            granted: None,
+            others: 0,
+            answered_in_store: 0,
+            in_flight_in_store: 0,
         }
     }
 
@@ -107,11 +111,7 @@ impl Meter {
             terms: Terms { id, ..self.terms },
             born_seq: 0,
             shared_count: SharedCount::default(),
-            // None of what the copy has sent is news to other workers.
-            fleet: self
-                .fleet
-                .as_ref()
-                .map(|_| Box::new(FleetTotals::knowing(self.ledger.sent()))),
+            granted: None,
             ..self.clone()
         };
         copy.ledger.abandon_calls();
@@ -121,6 +121,16 @@ impl Meter {
     #[cfg(test)]
     pub fn in_flight(&self) -> i64 {
         self.ledger.in_flight()
+    }
+
+    /// What the calls in flight were charged, apart from this one.
+    pub fn in_flight_beside(&self, permit: &Permit) -> i64 {
+        self.ledger.in_flight() - self.charge(permit).map_or(0, |charge| charge.cost)
+    }
+
+    /// This much of the credit may have been spent by calls that were not charged here.
+    pub fn withhold(&mut self, amount: i64) {
+        self.ledger.withhold(amount.max(0));
     }
 
     /// When the quota was last stated or charged, or until when it is held or spent if that is later.
@@ -182,16 +192,6 @@ impl Meter {
         }
     }
 
-    /// How many requests a call is expected to count as, if this quota counts requests.
-    pub fn requests(&self, call: &Call, now: Time) -> Option<u64> {
-        self.terms
-            .counts_requests()
-            .then(|| match self.price(call, now) {
-                Price::OftenFree => 0,
-                price => price.need().unsigned_abs(),
-            })
-    }
-
     /// What a permit was charged here. Calls in flight when the quota was first stated were each charged then.
     pub fn charge(&self, permit: &Permit) -> Option<Charge> {
         if permit.seq < self.born_seq {
@@ -205,6 +205,7 @@ impl Meter {
                 done: 0,
                 witness: None,
                 others: 0,
+                has_company: false,
             });
         }
         permit
@@ -243,6 +244,7 @@ impl Meter {
                 let spare = self.ledger.credit() - demand.reserve;
                 match basis {
                     Basis::Free => cost = 0,
+                    Basis::Credit if context.store_decides => {}
                     Basis::Credit => {
                         cost = cost.min(self.ledger.credit());
                         let gap = self.gap(price, demand, context);
@@ -254,6 +256,7 @@ impl Meter {
                     self.outlook.on_send(permit.seq, books);
                 }
             }
+            Kind::Spread | Kind::Logged if context.store_decides => {}
             Kind::Spread | Kind::Logged => {
                 permit.space_under(self.terms.id, self.uncounted.on_send(demand, books))
             }
@@ -287,7 +290,8 @@ impl Meter {
             sent,
             done,
             witness: self.shared_count.witness(),
-            others: self.fleet.as_ref().map_or(0, |fleet| fleet.calls),
+            others: self.others,
+            has_company: false,
         }
     }
 
@@ -327,7 +331,6 @@ impl Meter {
     /// A call that was charged here, and may have counted, ended without stating this quota.
     pub fn on_unstated(&mut self, charge: &Charge, permit: &Permit, now: Time) {
         self.ledger.on_unstated(charge, permit.seq);
-        self.fleet.iter_mut().for_each(|fleet| fleet.on_ended(None));
         self.on_no_count(charge, permit, now);
     }
 
@@ -395,30 +398,24 @@ impl Meter {
         }
     }
 
+    #[cfg_attr(not(any(feature = "file", feature = "redis")), allow(dead_code))]
     pub fn snapshot(&self) -> snapshot::Quota {
         snapshot::Quota {
             terms: self.terms,
-            longest_reset: self.outlook.longest_reset().unwrap_or(Duration::ZERO),
+            credit: self.ledger.credit(),
+            remaining: self.ledger.remaining(),
+            stated_at: self.ledger.stated_at(),
+            reset: self.ledger.reset().map(|reset| reset.latest),
             held_until: self.held_until,
-            born_seq: self.born_seq,
-            born_cost: self.born_cost,
-            last_charged: self.last_charged,
-            ledger: self.ledger.snapshot(),
-            log: self.log.snapshot(),
-            costs: self.costs.snapshot(self.terms.counts_requests()),
         }
     }
 
-    /// Replaces the facts, and keeps the guesses.
-    pub fn restore(&mut self, saved: &snapshot::Quota) {
-        self.terms = saved.terms.bounded();
-        self.outlook.restore(saved.longest_reset);
-        self.held_until = saved.held_until;
-        self.born_seq = saved.born_seq;
-        self.born_cost = snapshot::count(saved.born_cost);
-        self.last_charged = saved.last_charged;
-        self.charged_before = self.last_charged_at();
-        self.ledger.restore(&saved.ledger);
-        self.log = Log::restored(&saved.log);
+    /// A quota that an earlier run or another worker has learned.
+    #[cfg_attr(not(any(feature = "file", feature = "redis")), allow(dead_code))]
+    pub fn adopted(saved: &snapshot::Quota) -> Meter {
+        let mut meter = Meter::blank(saved.terms.bounded());
+        meter.held_until = saved.held_until;
+        (meter.ledger).adopt(saved.credit, saved.remaining, saved.stated_at, saved.reset);
+        meter
     }
 }

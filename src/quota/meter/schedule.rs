@@ -5,10 +5,7 @@ use std::time::Duration;
 use super::Meter;
 use crate::{
     base::{Time, Trial},
-    model::{
-        Basis, Call, Claims, Context, Denial, Form, Kind, NO_CLAIM, Pacing, Reason, Wait,
-        check_pause,
-    },
+    model::{Basis, Call, Context, Denial, Form, Kind, Pacing, Part, Reason, Wait, check_pause},
     quota::{
         demand::Demand,
         guess::{CrossTraffic, Price},
@@ -31,25 +28,28 @@ impl Meter {
         let demand = self.demand(call, price, context);
         let is_counted = self.terms.kind == Kind::Counted;
         let has_credit = is_counted && self.has_credit_for(demand);
+        let part = Part::Quota(self.id());
+        wait.firm(self.held_until, Reason::Hold, part);
         // A free call draws on nothing, so it does not wait behind those that lack the quota.
         let seems_free =
             (!has_credit || goes_unspaced(price, context)) && self.may_be_free(call, context.now);
         if is_counted && (demand.cost == 0 || seems_free) {
-            wait.firm(self.held_until, Reason::Hold, NO_CLAIM);
             return Ok(());
         }
-        let claim = wait.draw_on(self.id());
-        wait.firm(self.held_until, Reason::Hold, claim);
+        wait.draw_on(part, demand.cost);
+        // The store says when the call may go. Only what would fail it is decided here.
+        let wait = match context.store_decides {
+            true => &mut Wait::none(context.now),
+            false => wait,
+        };
         match self.terms.kind {
             Kind::Counted if has_credit => {
-                self.check_with_credit(price, demand, context, claim, wait)
+                self.check_with_credit(price, demand, context, part, wait)
             }
-            Kind::Counted => {
-                self.check_without_credit(call, price, demand, context, claim, wait)?
-            }
+            Kind::Counted => self.check_without_credit(call, price, demand, context, part, wait)?,
             Kind::Spread | Kind::Logged => {
                 self.uncounted
-                    .check(demand, self.books(context), claim, wait)
+                    .check(demand, self.books(context), part, wait)
             }
             Kind::Concurrent
                 if self.ledger.in_flight()
@@ -57,7 +57,7 @@ impl Meter {
             Kind::Concurrent => wait.soft(
                 self.bounded(Time::NEVER, context),
                 Reason::Concurrency,
-                claim,
+                part,
             ),
         }
         Ok(())
@@ -104,6 +104,9 @@ impl Meter {
         if self.has_credit_for(demand) || demand.cost == 0 {
             return Basis::Credit;
         }
+        if context.store_decides && !self.may_be_free(call, context.now) {
+            return Basis::Credit;
+        }
         let has_reset_passed = match self.ledger.reset() {
             Some(reset) => context.now >= self.bounded(reset.latest, context),
             None => self.outlook.longest_reset().is_some() && self.ledger.next_scout().is_none(),
@@ -129,22 +132,22 @@ impl Meter {
         price: Price,
         demand: Demand,
         context: Context<'_>,
-        claim: Claims,
+        part: Part,
         wait: &mut Wait,
     ) {
         let spaced = demand.last_charged + self.gap(price, demand, context);
         if context.share > 1 {
             // The gap is what keeps workers that cannot see each other within the quota.
-            self.bind(spaced, Reason::Pace, context, claim, wait);
+            self.bind(spaced, Reason::Pace, context, part, wait);
         } else {
-            wait.untested(self.bounded(spaced, context), Reason::Pace, claim);
+            wait.untested(self.bounded(spaced, context), Reason::Pace, part);
         }
         if price.charge() > self.ledger.credit() && self.ledger.in_flight() > 0 {
             // The call may be dearer than the credit allows for, and an answer on its way will tell.
             wait.untested(
                 demand.last_charged + context.timing.scout_interval(),
                 Reason::Scout,
-                claim,
+                part,
             );
         }
     }
@@ -155,7 +158,7 @@ impl Meter {
         price: Price,
         demand: Demand,
         context: Context<'_>,
-        claim: Claims,
+        part: Part,
         wait: &mut Wait,
     ) -> Result<(), Denial> {
         let Demand {
@@ -171,11 +174,11 @@ impl Meter {
                 since,
                 trial,
                 Reason::Budget,
-                claim,
+                part,
             ),
             None => {
                 self.check_far_reset(call, cost, due.by_facts, context)?;
-                self.bind(due.by_facts, Reason::Budget, context, claim, wait)
+                self.bind(due.by_facts, Reason::Budget, context, part, wait)
             }
         }
         if let Some((until, trial)) = due.by_guess {
@@ -185,7 +188,7 @@ impl Meter {
                 since,
                 trial,
                 Reason::Budget,
-                claim,
+                part,
             );
         }
         Ok(())
@@ -283,19 +286,12 @@ impl Meter {
     }
 
     /// A wait that rests on facts. While calls are in flight, an answer may still bring credit or a nearer reset.
-    fn bind(
-        &self,
-        until: Time,
-        reason: Reason,
-        context: Context<'_>,
-        claim: Claims,
-        wait: &mut Wait,
-    ) {
+    fn bind(&self, until: Time, reason: Reason, context: Context<'_>, part: Part, wait: &mut Wait) {
         let until = self.bounded(until, context);
         if self.ledger.in_flight() == 0 {
-            wait.firm(until, reason, claim)
+            wait.firm(until, reason, part)
         } else {
-            wait.soft(until, reason, claim)
+            wait.soft(until, reason, part)
         }
     }
 }

@@ -14,7 +14,7 @@ impl Failover {
             let closed = choice
                 .closure(now)
                 .map(|closure| Err(closure.error.clone()));
-            match closed.unwrap_or_else(|| choice.way.passage.expected_wait()) {
+            match closed.unwrap_or_else(|| choice.upstream.admission.expected_wait()) {
                 Ok(wait) => open.push((choice, wait)),
                 Err(error) => errors.push(error),
             }
@@ -38,7 +38,7 @@ impl Failover {
 fn together(waits: Vec<(&Choice, ExpectedWait)>) -> Option<ExpectedWait> {
     let mut spans: Vec<_> = waits
         .iter()
-        .map(|(choice, wait)| [choice.way.passage.own().wait_at_front(), wait.duration()])
+        .map(|(choice, wait)| [choice.upstream.admission.wait_at_front(), wait.duration()])
         .filter(|[start, end]| start < end)
         .collect();
     spans.sort_unstable();

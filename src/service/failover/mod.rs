@@ -16,8 +16,8 @@ use http::Extensions;
 use tokio::time::Sleep;
 
 use self::address::Address;
-use super::{reading, redirects::NextHop, way::Way};
-use crate::{Error, RateLimitLayer, Request, base::Time, error::Failure, policy::Destination};
+use super::{reading, redirects::NextHop, upstream::Upstream};
+use crate::{Error, RateLimitLayer, Request, base::Time, model::Failure, policy::Destination};
 
 /// How often a call that will not try a failing endpoint looks whether another call has found it sound.
 const LOOK_FOR_RECOVERY: Duration = Duration::from_secs(10);
@@ -43,11 +43,11 @@ pub(super) struct Failover {
 struct Choice {
     /// Its position among the destinations.
     position: usize,
-    way: Way,
-    standing: Standing,
+    upstream: Upstream,
+    availability: Availability,
 }
 
-enum Standing {
+enum Availability {
     /// The call waits here, or will when it is polled.
     Open,
     /// The call keeps away, because this endpoint is failing and another is not.
@@ -76,17 +76,17 @@ impl Closure {
 
 impl Choice {
     fn closure(&self, now: Time) -> Option<&Closure> {
-        match &self.standing {
-            Standing::Denied(closure) | Standing::Spent(closure) if now < closure.until => {
+        match &self.availability {
+            Availability::Denied(closure) | Availability::Spent(closure) if now < closure.until => {
                 Some(closure)
             }
             _ => None,
         }
     }
 
-    fn keep_away(&mut self, standing: Standing) {
-        self.way.passage.leave();
-        self.standing = standing;
+    fn keep_away(&mut self, availability: Availability) {
+        self.upstream.admission.leave();
+        self.availability = availability;
     }
 }
 
@@ -111,12 +111,13 @@ impl Failover {
         for &position in &positions {
             if address.point(request, position) {
                 let view = reading::view(request, extensions);
-                let mut way = Way::new(layer, &view, address.destinations()[position].scope)?;
-                way.passage.own_mut().set_alternatives(positions.len() - 1);
+                let mut upstream =
+                    Upstream::new(layer, &view, address.destinations()[position].scope)?;
+                upstream.admission.set_alternatives(positions.len() - 1);
                 choices.push(Choice {
                     position,
-                    way,
-                    standing: Standing::Open,
+                    upstream,
+                    availability: Availability::Open,
                 });
             }
         }
@@ -127,21 +128,21 @@ impl Failover {
             is_decided: false,
             is_on_last_attempt: false,
             waited: Duration::ZERO,
-            waiting_since: layer.shared.gate.now(),
+            waiting_since: layer.shared.hosts.now(),
             timer: None,
         }))
     }
 
-    pub fn way(&self) -> &Way {
-        &self.choices[self.chosen].way
+    pub fn upstream(&self) -> &Upstream {
+        &self.choices[self.chosen].upstream
     }
 
-    pub fn way_mut(&mut self) -> &mut Way {
-        &mut self.choices[self.chosen].way
+    pub fn upstream_mut(&mut self) -> &mut Upstream {
+        &mut self.choices[self.chosen].upstream
     }
 
-    pub fn ways_mut(&mut self) -> impl Iterator<Item = &mut Way> {
-        self.choices.iter_mut().map(|choice| &mut choice.way)
+    pub fn upstreams_mut(&mut self) -> impl Iterator<Item = &mut Upstream> {
+        self.choices.iter_mut().map(|choice| &mut choice.upstream)
     }
 
     /// The position in its set of the endpoint that took the last attempt.
@@ -154,13 +155,13 @@ impl Failover {
     }
 
     fn now(&self) -> Time {
-        self.way().host().clock.now()
+        self.upstream().host().clock().now()
     }
 
     pub fn is_outdated(&self) -> bool {
         self.choices
             .iter()
-            .any(|choice| choice.way.passage.is_outdated())
+            .any(|choice| choice.upstream.admission.is_outdated())
     }
 
     /// Reads the request again for each endpoint whose policy has been replaced.
@@ -171,13 +172,22 @@ impl Failover {
         extensions: Option<&Extensions>,
     ) -> Result<(), Error> {
         self.is_decided = false;
+        let now = self.now();
         for choice in &mut self.choices {
             let destination = &self.address.destinations()[choice.position];
-            if choice.way.passage.is_outdated() && self.address.point(request, choice.position) {
+            if choice.upstream.admission.is_outdated()
+                && self.address.point(request, choice.position)
+            {
                 let view = reading::view(request, extensions);
-                choice.way.renew(layer, &view, destination.scope)?;
-                if let Standing::Denied(closure) = &mut choice.standing {
-                    closure.until = Time::PAST;
+                match (
+                    choice.upstream.renew(layer, &view, destination.scope),
+                    &mut choice.availability,
+                ) {
+                    (Err(error), _) => {
+                        choice.keep_away(Availability::Denied(Closure::new(error, now)))
+                    }
+                    (Ok(()), Availability::Denied(closure)) => closure.until = Time::PAST,
+                    (Ok(()), _) => {}
                 }
             }
         }
@@ -207,7 +217,7 @@ impl Failover {
             if ask_again == Time::NEVER {
                 return Poll::Pending;
             }
-            let clock = self.way().host().clock;
+            let clock = *self.upstream().host().clock();
             ready!(clock.poll_until(clock.next_look(ask_again), &mut self.timer, cx));
         }
         Poll::Ready(Ok(()))
@@ -229,24 +239,25 @@ impl Failover {
                 continue;
             }
             if let Some(until) = avoided_until.filter(|until| now < *until) {
-                choice.keep_away(Standing::Avoided);
+                choice.keep_away(Availability::Avoided);
                 ask_again = ask_again.min(until);
                 continue;
             }
-            if !matches!(choice.standing, Standing::Open) {
-                choice.way.passage.resume(waited);
-                choice.standing = Standing::Open;
+            if !matches!(choice.availability, Availability::Open) {
+                choice.upstream.admission.resume(waited);
+                choice.availability = Availability::Open;
             }
-            match choice.way.poll_turn(cx) {
+            match choice.upstream.poll_turn(cx) {
                 Poll::Pending => continue,
                 Poll::Ready(Err(error)) => {
-                    choice.keep_away(Standing::Denied(Closure::new(error, now)));
+                    choice.keep_away(Availability::Denied(Closure::new(error, now)));
                 }
                 Poll::Ready(Ok(())) => {
                     health.on_chosen(now);
                     self.chosen = index;
                     self.is_decided = true;
-                    self.others().for_each(|other| other.way.passage.leave());
+                    self.others()
+                        .for_each(|other| other.upstream.admission.leave());
                 }
             }
             return None;
@@ -270,7 +281,8 @@ impl Failover {
     /// Points the request at the chosen endpoint. Returns false if the call must wait for another turn.
     pub fn depart<R: Request>(&mut self, request: &mut R) -> bool {
         self.is_decided = false;
-        let may_leave = self.address.point(request, self.position()) && self.way_mut().depart();
+        let may_leave =
+            self.address.point(request, self.position()) && self.upstream_mut().depart();
         if !may_leave {
             self.resume();
         }
@@ -285,11 +297,11 @@ impl Failover {
 
     /// The call begins to wait again. What it has waited so far counts toward its `max_wait` at every endpoint.
     fn resume(&mut self) {
-        let waited = self.way().passage.waited();
+        let waited = self.upstream().admission.waited();
         self.waited = waited;
         self.waiting_since = self.now();
         self.others()
-            .for_each(|other| other.way.passage.resume(waited));
+            .for_each(|other| other.upstream.admission.resume(waited));
     }
 
     /// The endpoints other than the chosen one that could take another attempt.
@@ -298,16 +310,16 @@ impl Failover {
         others.filter_map(move |(index, other)| {
             let is_open = index != self.chosen
                 && other.closure(now).is_none()
-                && other.way.is_open_after(Duration::ZERO);
+                && other.upstream.is_open_after(Duration::ZERO);
             is_open.then_some(other)
         })
     }
 
-    pub fn has_other_way(&self) -> bool {
+    pub fn has_other_upstream(&self) -> bool {
         self.open_others(self.now()).next().is_some()
     }
 
-    pub fn has_sound_way(&self) -> bool {
+    pub fn has_sound_upstream(&self) -> bool {
         let now = self.now();
         self.open_others(now).any(|other| self.is_sound(other, now))
     }
@@ -325,9 +337,9 @@ impl Failover {
 
     /// The chosen endpoint cannot take another attempt in time. `back_in` is when it could, if ever.
     pub fn give_up_chosen(&mut self, back_in: Option<Duration>) {
-        let host = self.way().host().name.clone();
+        let host = self.upstream().host().name.clone();
         let error = Error::new(host, Failure::WaitTooLong { needs: back_in });
         let closure = Closure::new(error, self.now());
-        self.choices[self.chosen].keep_away(Standing::Spent(closure));
+        self.choices[self.chosen].keep_away(Availability::Spent(closure));
     }
 }

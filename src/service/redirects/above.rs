@@ -21,7 +21,7 @@ use http::{HeaderMap, header};
 use url::Url;
 
 use super::sent::Sent;
-use crate::{RequestView, base::Time, lock, policy::host_name, service::layer::Shared};
+use crate::{RequestView, base::Time, lock, policy::host_name, runtime::Hosts};
 
 /// The most URLs that are remembered. Past it, the one that was noted first is forgotten.
 const MAX_URLS: usize = 16_384;
@@ -39,7 +39,7 @@ pub(in crate::service) struct Redirect<'a> {
 
 impl Redirect<'_> {
     /// `headers` are the response's.
-    pub fn bind_next_hop(self, headers: &mut HeaderMap, shared: &Shared) {
+    pub fn bind_next_hop(self, headers: &mut HeaderMap, next_hops: &NextHops, now: Time) {
         let Redirect {
             sent,
             from_endpoint,
@@ -59,8 +59,8 @@ impl Redirect<'_> {
         if let (Some(_), Ok(absolute)) = (from_endpoint, location.as_str().parse()) {
             *stated = absolute;
         }
-        let not_before = shared.gate.now() + wait;
-        shared.next_hops.note(
+        let not_before = now + wait;
+        next_hops.note(
             &location,
             NextHop {
                 not_before,
@@ -125,22 +125,22 @@ impl NextHops {
     }
 
     /// The hop that this request would be taken for.
-    pub fn peek(&self, request: &RequestView<'_>, shared: &Shared) -> Option<NextHop> {
-        self.find(request, shared, false)
+    pub fn peek(&self, request: &RequestView<'_>, hosts: &Hosts) -> Option<NextHop> {
+        self.find(request, hosts, false)
     }
 
     /// The hop that this request is, which is then no longer awaited.
-    pub fn take(&self, request: &RequestView<'_>, shared: &Shared) -> Option<NextHop> {
-        self.find(request, shared, true)
+    pub fn take(&self, request: &RequestView<'_>, hosts: &Hosts) -> Option<NextHop> {
+        self.find(request, hosts, true)
     }
 
     #[inline]
-    fn find(&self, request: &RequestView<'_>, shared: &Shared, is_taken: bool) -> Option<NextHop> {
+    fn find(&self, request: &RequestView<'_>, hosts: &Hosts, is_taken: bool) -> Option<NextHop> {
         if !self.has_any.load(Ordering::Acquire) {
             return None;
         }
         let url = Sent::Request(*request).url()?;
-        let (now, mut table) = (shared.gate.now(), lock(&self.table));
+        let (now, mut table) = (hosts.now(), lock(&self.table));
         while (table.order.front()).is_some_and(|first| !table.by_url[first].is_current(now)) {
             table.forget_first();
         }

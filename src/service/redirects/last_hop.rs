@@ -45,11 +45,12 @@ impl LastHop {
             extensions: request.and_then(|request| request.extensions),
             body: None,
         };
+        let hosts = &layer.shared.hosts;
         let host = match is_own_host {
             true => own.clone(),
-            false => layer.shared.gate.host_for(&name, &hop, None).ok()?.0,
+            false => hosts.get(hosts.group_of(&name).unwrap_or(&name)).ok()?,
         };
-        let call = reading::call(&hop, layer, &host.policy());
+        let call = reading::call(&hop, layer, &host.policy(), None);
         Some(match host.name == own.name {
             true => LastHop::OtherRoute(call.route),
             false => LastHop::OtherHost(Box::new(Elsewhere { host, call })),

@@ -1,42 +1,48 @@
 //! A file that carries what one run learned to the next.
 
+mod disk;
+mod entry;
 mod format;
 
 use std::{
-    collections::BTreeMap,
-    fs,
-    io::{self, Read, Write},
+    fs, io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, OnceLock, mpsc},
-    time::{Duration, SystemTime},
+    sync::{
+        Arc, Mutex, OnceLock, Weak,
+        atomic::{AtomicBool, AtomicU32, Ordering},
+        mpsc,
+    },
+    time::Duration,
 };
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use self::format::{Clocks, Entry};
-use super::sealed;
+use self::{
+    disk::{Disk, write_beside},
+    entry::{Account, Entry},
+    format::{Entries, Line, MAX_FILE_BYTES, key},
+};
+use super::{record::Clocks, sealed};
 use crate::{
     ConfigError,
     base::Time,
     lock,
-    runtime::{Clock, Flush, Gate, Host, Keeper, Locked},
+    model::{Permit, Scope},
+    runtime::{Clock, Flush, HostStore, Hosts, Keeper, Locked},
 };
 
-const FORMAT: u64 = 1;
-const MAX_FILE_BYTES: u64 = 256 << 20;
-/// Past this, the hosts that were called longest ago are dropped, unless they are held.
-const MAX_HOSTS: usize = 100_000;
-const MAX_AGE: Duration = Duration::from_secs(30 * 86_400);
 const SAVE_EVERY: Duration = Duration::from_secs(5);
 /// A hold is saved at once, but saves stay this far apart.
 const MIN_SAVE_GAP: Duration = Duration::from_millis(200);
 
-/// Keeps each host's discovered pace, budget and hold in a file, so that the next run starts from them.
+/// Keeps each host's discovered pace, budget, hold and spending in a file, so that the next run starts from them.
 ///
 /// A thread replaces the file atomically: soon after each hold, every 5 s while calls are made, on
 /// [`flush`](crate::RateLimitLayer::flush), and when the layer's last clone is dropped. It is for one process at
 /// a time; to share a budget, use Redis.
+///
+/// A call under a written limit is added to the file before it leaves, which takes one small write. So the limit is kept even
+/// if the process exits with no chance to save.
 ///
 /// ```no_run
 /// use tower_pace::{FileStore, RateLimitLayer};
@@ -47,28 +53,21 @@ const MIN_SAVE_GAP: Duration = Duration::from_millis(200);
 #[derive(Debug)]
 pub struct FileStore {
     path: PathBuf,
-    hosts: Mutex<Hosts>,
-    /// Held while writing: the file's size and time when we last read or wrote it.
-    written: Mutex<Option<(u64, SystemTime)>>,
+    state: Mutex<State>,
+    /// Held while saving. It is true once the layer has made its last save, after which another run may have the file.
+    saving: Mutex<bool>,
     saver: OnceLock<mpsc::Sender<Option<Saved>>>,
+    /// Failures are warned of once, until a save succeeds.
+    is_failing: AtomicBool,
 }
 
 type Saved = oneshot::Sender<io::Result<()>>;
 
-#[derive(Debug, Default)]
-struct Hosts {
-    /// By host, followed by a space and the scope if there is one. Times are by the wall clock.
-    entries: BTreeMap<String, Entry>,
+#[derive(Debug)]
+struct State {
+    entries: Entries,
     is_changed: bool,
-    /// When the table was last read, by the layer's clock.
-    gathered: Time,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Contents<H> {
-    tower_pace_format: u64,
-    #[serde(default)]
-    hosts: H,
+    disk: Disk,
 }
 
 impl FileStore {
@@ -86,16 +85,17 @@ impl FileStore {
             if !path.parent().is_some_and(Path::is_dir) {
                 return Err(io::Error::other("its folder does not exist"));
             }
-            let written = Mutex::new(stamp(&path));
-            let hosts = Mutex::new(Hosts {
-                entries: read(&path)?,
-                ..Hosts::default()
-            });
+            let state = State {
+                disk: Disk::new(path.clone()),
+                entries: Entries::read(&path)?,
+                is_changed: false,
+            };
             Ok(FileStore {
                 path,
-                hosts,
-                written,
+                state: Mutex::new(state),
+                saving: Mutex::new(false),
                 saver: OnceLock::new(),
+                is_failing: AtomicBool::new(false),
             })
         };
         open().map_err(|error| {
@@ -103,85 +103,87 @@ impl FileStore {
         })
     }
 
-    fn remember(&self, host: &Arc<Host>) {
-        let locked = host.lock();
-        let entry = Entry::of(
-            locked.state().snapshot(&host.policy().rules),
-            clocks(&locked),
-        );
-        let mut hosts = lock(&self.hosts);
-        hosts.is_changed |= match entry {
-            Some(entry) => {
-                hosts.entries.insert(key(host), entry);
-                true
+    /// Brings the entries of these scopes up to date.
+    fn remember(&self, host: &Locked<'_>, scopes: impl Iterator<Item = Scope>) {
+        let (name, policy, mut state) = (&host.host.name, host.host.policy(), lock(&self.state));
+        for scope in scopes {
+            let entry = Entry::of(host.pacer(), scope, &policy.rules, clocks(host));
+            state.is_changed |= match entry {
+                Some(entry) => {
+                    state.entries.0.insert(key(name, scope), entry);
+                    true
+                }
+                None => state.entries.0.remove(&key(name, scope)).is_some(),
+            };
+            if scope == Scope::NONE {
+                state.disk.drop_lines(name);
             }
-            None => hosts.entries.remove(&key(host)).is_some(),
-        };
+        }
     }
 
-    fn save(&self, gate: &Gate) -> io::Result<()> {
-        let mut written = lock(&self.written);
-        let since = std::mem::replace(&mut lock(&self.hosts).gathered, gate.now());
-        gate.hosts()
-            .iter()
-            .filter(|host| host.lock().has_changed_since(since))
-            .for_each(|host| self.remember(host));
-        let Some(json) = lock(&self.hosts).encode_if_changed(MAX_FILE_BYTES)? else {
+    fn save(&self, hosts: &Hosts, is_last: bool) -> io::Result<()> {
+        let mut has_stopped = lock(&self.saving);
+        if std::mem::replace(&mut *has_stopped, is_last) {
+            *has_stopped = true;
             return Ok(());
-        };
-        let result = self.replace(&json, *written);
-        match result {
-            Ok(()) => *written = stamp(&self.path),
-            Err(_) => lock(&self.hosts).is_changed = true,
         }
+        hosts
+            .all()
+            .iter()
+            .for_each(|host| host.lock_from_outside().save());
+        let mut state = lock(&self.state);
+        if !std::mem::take(&mut state.is_changed) {
+            return Ok(());
+        }
+        let json = state.entries.encode(MAX_FILE_BYTES / 2, Clock::wall());
+        drop(state);
+        let new = json.and_then(|json| write_beside(&self.path, &json));
+        let mut state = lock(&self.state);
+        let result = new.and_then(|new| state.disk.replace(new));
+        state.is_changed |= result.is_err();
+        self.note(&result);
         result
     }
 
-    fn replace(&self, json: &[u8], written: Option<(u64, SystemTime)>) -> io::Result<()> {
-        if stamp(&self.path) != written {
-            read(&self.path)?; // Someone else wrote it. If it is not ours to read, it is not ours to replace.
+    /// Adds a line to the file, which is first saved if this run has not done that yet.
+    fn add_line(&self, host: &Arc<str>, line: &Line) -> io::Result<()> {
+        let (line, mut state) = (line.encode()?, lock(&self.state));
+        if !state.disk.is_open() && !self.is_failing.load(Ordering::Relaxed) {
+            let json = state.entries.encode(MAX_FILE_BYTES / 2, Clock::wall())?;
+            state.disk.replace(write_beside(&self.path, &json)?)?;
         }
-        let mut file = tempfile::NamedTempFile::new_in(self.path.parent().unwrap_or(&self.path))?;
-        file.write_all(json)?;
-        file.as_file().sync_all()?;
-        file.persist(&self.path)?;
-        Ok(())
+        state.disk.add_line(host, &line)
     }
 
-    fn warn(&self, error: &io::Error) {
-        tracing::warn!(file = ?self.path, %error, "cannot save the rate-limit state");
-    }
-}
-
-impl Hosts {
-    /// Leaves out hosts that are too old, and then the oldest of the rest until the file is within its limits.
-    fn encode_if_changed(&mut self, max_bytes: u64) -> io::Result<Option<Vec<u8>>> {
-        if !std::mem::take(&mut self.is_changed) {
-            return Ok(None);
+    fn note(&self, result: &io::Result<()>) {
+        let was_failing = self.is_failing.swap(result.is_err(), Ordering::Relaxed);
+        if let (Err(error), false) = (result, was_failing) {
+            tracing::warn!(file = ?self.path, %error, "cannot save the rate-limit state");
         }
-        let oldest = Clock::wall() - MAX_AGE;
-        self.entries.retain(|_, entry| entry.worth() > oldest);
-        self.keep_newest(MAX_HOSTS);
+    }
+
+    /// Saves when asked and every so often, until the layer is gone.
+    fn run_saver(
+        store: &Weak<FileStore>,
+        hosts: &Weak<Hosts>,
+        requests: &mpsc::Receiver<Option<Saved>>,
+    ) {
         loop {
-            let json = serde_json::to_vec(&Contents {
-                tower_pace_format: FORMAT,
-                hosts: &self.entries,
-            })?;
-            if json.len() as u64 <= max_bytes || self.entries.is_empty() {
-                return Ok(Some(json));
+            let first = requests.recv_timeout(SAVE_EVERY).ok();
+            let flushes = Vec::from_iter(first.into_iter().chain(requests.try_iter()).flatten());
+            let Some(result) = store
+                .upgrade()
+                .zip(hosts.upgrade())
+                .map(|(store, hosts)| store.save(&hosts, false))
+            else {
+                return;
+            };
+            for flush in flushes {
+                let copy = (result.as_ref().copied())
+                    .map_err(|error| io::Error::new(error.kind(), error.to_string()));
+                let _caller_left = flush.send(copy);
             }
-            // A tenth to spare leaves room to grow, so that the next saves need not encode twice.
-            let share = 0.9 * max_bytes as f64 / json.len() as f64;
-            self.keep_newest((self.entries.len() as f64 * share) as usize);
-        }
-    }
-
-    fn keep_newest(&mut self, count: usize) {
-        if self.entries.len() > count {
-            let mut entries: Vec<_> = std::mem::take(&mut self.entries).into_iter().collect();
-            entries
-                .select_nth_unstable_by_key(count, |(_, entry)| std::cmp::Reverse(entry.worth()));
-            self.entries = entries.into_iter().take(count).collect();
+            std::thread::sleep(MIN_SAVE_GAP);
         }
     }
 }
@@ -189,51 +191,7 @@ impl Hosts {
 fn clocks(host: &Locked<'_>) -> Clocks {
     Clocks {
         now: host.now,
-        wall: Clock::wall(),
-    }
-}
-
-fn key(host: &Host) -> String {
-    host.scope.map_or_else(
-        || host.name.to_string(),
-        |scope| format!("{} {scope}", host.name),
-    )
-}
-
-fn stamp(path: &Path) -> Option<(u64, SystemTime)> {
-    let metadata = fs::metadata(path).ok()?;
-    Some((metadata.len(), metadata.modified().ok()?))
-}
-
-fn read(path: &Path) -> io::Result<BTreeMap<String, Entry>> {
-    let mut json = Vec::new();
-    match fs::File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-        file => drop(file?.take(MAX_FILE_BYTES + 1).read_to_end(&mut json)?),
-    }
-    if json.len() as u64 > MAX_FILE_BYTES {
-        return Err(io::Error::other("it is over 256 MiB"));
-    }
-    if json.is_empty() {
-        return Ok(BTreeMap::new());
-    }
-    // The parser's own message could quote the file, which may be anything.
-    let damaged = |error: serde_json::Error| {
-        let (line, column) = (error.line(), error.column());
-        io::Error::other(format!(
-            "it is damaged or not a state file (line {line}, column {column}); move it away to start afresh"
-        ))
-    };
-    match serde_json::from_slice::<Contents<serde::de::IgnoredAny>>(&json)
-        .map_err(damaged)?
-        .tower_pace_format
-    {
-        FORMAT => Ok(serde_json::from_slice::<Contents<_>>(&json)
-            .map_err(damaged)?
-            .hosts),
-        format => Err(io::Error::other(format!(
-            "it has format {format} and this release reads format {FORMAT}; upgrade tower-pace"
-        ))),
+        store: Clock::wall(),
     }
 }
 
@@ -246,76 +204,40 @@ impl sealed::Store for FileStore {
 }
 
 impl Keeper for FileStore {
-    fn on_start(self: Arc<Self>, gate: &Arc<Gate>) -> io::Result<()> {
-        let (sender, requests) = mpsc::channel::<Option<Saved>>();
+    fn on_start(self: Arc<Self>, hosts: &Arc<Hosts>) -> io::Result<()> {
+        let (sender, requests) = mpsc::channel();
         self.saver.get_or_init(|| sender);
-        let (store, gate) = (Arc::downgrade(&self), Arc::downgrade(gate));
-        let mut was_failing = false;
-        // Ends when the store is dropped, and the sender with it.
-        let saver = move || loop {
-            let first = requests.recv_timeout(SAVE_EVERY).ok();
-            let flushes: Vec<Saved> = first
-                .into_iter()
-                .chain(requests.try_iter())
-                .flatten()
-                .collect();
-            let Some((store, gate)) = store.upgrade().zip(gate.upgrade()) else {
-                return;
-            };
-            let result = store.save(&gate);
-            result
-                .as_ref()
-                .err()
-                .filter(|_| !was_failing)
-                .into_iter()
-                .for_each(|error| store.warn(error));
-            was_failing = result.is_err();
-            drop((store, gate));
-            for flush in flushes {
-                let copy = result
-                    .as_ref()
-                    .copied()
-                    .map_err(|error| io::Error::new(error.kind(), error.to_string()));
-                let _caller_left = flush.send(copy);
-            }
-            std::thread::sleep(MIN_SAVE_GAP);
-        };
-        std::thread::Builder::new()
-            .name("tower-pace-file".into())
-            .spawn(saver)
+        let (store, hosts) = (Arc::downgrade(&self), Arc::downgrade(hosts));
+        let thread = std::thread::Builder::new().name("tower-pace-file".into());
+        thread
+            .spawn(move || FileStore::run_saver(&store, &hosts, &requests))
             .map(drop)
     }
 
-    fn on_stop(&self, gate: &Gate) {
-        if let Err(error) = self.save(gate) {
-            self.warn(&error);
-        }
+    fn on_stop(&self, hosts: &Hosts) {
+        let _warned_of = self.save(hosts, true);
     }
 
-    fn on_new(&self, host: &Arc<Host>) {
-        let Some(entry) = lock(&self.hosts).entries.get(&key(host)).cloned() else {
-            return;
-        };
-        let mut locked = host.lock();
-        let rules = &host.policy().rules;
-        let mut snapshot = locked.state().snapshot(rules);
-        let held_until = entry.recall(&mut snapshot, rules, clocks(&locked));
-        locked.state_mut().restore(&snapshot, rules);
-        locked.hold_until(held_until);
-    }
-
-    fn on_evict(&self, host: &Arc<Host>) {
-        self.remember(host);
+    fn for_host(self: Arc<Self>, _: &str) -> Arc<dyn HostStore> {
+        Arc::new(FileHost {
+            store: self,
+            saved_at: Mutex::new(Time::PAST),
+            recorded_revision: AtomicU32::new(u32::MAX),
+        })
     }
 
     fn on_reset(&self, name: &str) {
-        let mut hosts = lock(&self.hosts);
-        let family = hosts.entries.range_mut(name.to_owned()..format!("{name}!"));
-        let emptied = family.filter_map(|(key, entry)| (!entry.forget()).then(|| key.clone()));
-        for key in emptied.collect::<Vec<_>>() {
-            hosts.entries.remove(&key);
+        let mut state = lock(&self.state);
+        let family = state
+            .entries
+            .0
+            .range_mut(name.to_owned()..format!("{name}!"));
+        for key in
+            Vec::from_iter(family.filter_map(|(key, entry)| (!entry.forget()).then(|| key.clone())))
+        {
+            state.entries.0.remove(&key);
         }
-        hosts.is_changed = true;
+        state.is_changed = true;
         self.on_hold();
     }
 
@@ -323,39 +245,73 @@ impl Keeper for FileStore {
         let _stopped = self.saver.get().map(|saver| saver.send(None));
     }
 
-    fn flush(&self, _: &Gate) -> Flush {
+    fn flush(&self, _: &Hosts) -> Flush {
         let (sender, saved) = oneshot::channel();
         let _stopped = self.saver.get().map(|saver| saver.send(Some(sender)));
         Box::pin(async { saved.await.map_err(io::Error::other)? })
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The file's side of one host.
+#[derive(Debug)]
+struct FileHost {
+    store: Arc<FileStore>,
+    /// Its entries have all that happened before this.
+    saved_at: Mutex<Time>,
+    /// The revision of the policy under which the file last had the whole host.
+    recorded_revision: AtomicU32,
+}
 
-    #[test]
-    fn a_state_that_outgrows_the_file_loses_its_oldest_hosts() {
-        let entry = |age: u64| {
-            let saved = (Clock::wall() - Duration::from_secs(age)).as_micros();
-            let budget = serde_json::json!({ "quotas": [], "routes": [], "routes_differ": false });
-            let entry = serde_json::json!({ "saved": saved, "held_until": 0, "gap": 1, "budget": budget, "written": [] });
-            (
-                format!("{age}.test"),
-                serde_json::from_value(entry).unwrap(),
+impl HostStore for FileHost {
+    fn on_new(&self, host: &mut Locked<'_>) {
+        self.on_new_scope(host, Scope::NONE);
+    }
+
+    fn on_new_scope(&self, host: &mut Locked<'_>, scope: Scope) {
+        let (policy, clocks) = (host.host.policy(), clocks(host));
+        if let Some(entry) = lock(&self.store.state)
+            .entries
+            .0
+            .get(&key(&host.host.name, scope))
+        {
+            entry.recall(host.pacer_mut(), scope, &policy.rules, clocks);
+        }
+    }
+
+    fn save(&self, host: &Locked<'_>) {
+        let (mut saved_at, last_used) = (lock(&self.saved_at), host.last_used());
+        if last_used >= *saved_at || host.calls() > 0 {
+            self.store
+                .remember(host, host.pacer().scopes_used_since(*saved_at));
+            // More may happen in the same instant, so a host is saved again until its last use lies well behind.
+            *saved_at = last_used.shifted((host.now - last_used > SAVE_EVERY).into());
+        }
+    }
+
+    fn on_forget_scopes(&self, host: &Locked<'_>, scopes: &[Scope]) {
+        self.store.remember(host, scopes.iter().copied());
+    }
+
+    fn on_spend(&self, host: &Locked<'_>, permit: &Permit) {
+        let (name, revision, clocks) = (&host.host.name, host.host.revision(), clocks(host));
+        // Spending can be added only to accounts of the same policy.
+        let line = if self.recorded_revision.swap(revision, Ordering::Relaxed) == revision {
+            let spending = host
+                .pacer()
+                .spending_of(permit, host.now)
+                .map(|account| Account::of(&account, clocks));
+            Line::Spent(
+                name.to_string(),
+                clocks.store.as_micros(),
+                spending.collect(),
             )
+        } else {
+            let entry = Entry::of(host.pacer(), Scope::NONE, &host.host.policy().rules, clocks);
+            Line::Host(name.to_string(), entry.unwrap_or_default().into())
         };
-        let mut hosts = Hosts {
-            entries: (0..1_000).map(entry).collect(),
-            is_changed: true,
-            ..Hosts::default()
-        };
-        let json = hosts.encode_if_changed(50_000).unwrap().unwrap();
-        assert!((40_000..=50_000).contains(&json.len()));
-
-        let kept = serde_json::from_slice::<Contents<BTreeMap<String, Entry>>>(&json)
-            .unwrap()
-            .hosts;
-        assert!((0..kept.len()).all(|age| kept.contains_key(&format!("{age}.test"))));
+        let result = self.store.add_line(name, &line);
+        if result.is_err() {
+            self.store.note(&result);
+        }
     }
 }

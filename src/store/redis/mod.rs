@@ -1,22 +1,23 @@
 //! One budget for many workers, through Redis.
 //!
-//! The rules run in the workers, and Redis only keeps a feed of what they tell each other. `protocol` is a worker's side
-//! of that, with no I/O. `driver` runs it for one host, through the layer's `link` and the `client`.
+//! One atomic script, `pace.lua`, keeps a few counters for each host, and grants or defers each call. For each host a `driver`
+//! carries requests to it through the layer's `link` and `client`. The host's `session` makes those from what its pacer asks and
+//! tells, and takes in the replies. docs/redis-format.md describes what is stored.
 
 mod client;
+mod compose;
 mod driver;
-mod format1;
-mod format2;
+mod import;
+mod keys;
+mod learned;
 mod link;
-mod mailbox;
-mod protocol;
-#[cfg(test)]
-mod simulation;
-mod transport;
+mod session;
+mod wire;
 
 use std::{
     fmt,
     hash::{BuildHasher, RandomState},
+    io,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
@@ -25,14 +26,13 @@ use redis::aio::ConnectionLike;
 
 use self::{
     client::{Client, Topology},
+    driver::Driver,
     link::Link,
-    mailbox::Mailbox,
-    transport::Transport,
 };
 use super::sealed;
 use crate::{
     ConfigError,
-    runtime::{Flush, Gate, Host, Keeper},
+    runtime::{Flush, HostStore, Hosts, Keeper},
 };
 
 /// Shares each host's budget, calls in flight, hold and pace among all workers that use the same Redis or
@@ -52,9 +52,10 @@ use crate::{
 #[derive(Clone)]
 #[must_use]
 pub struct RedisStore {
-    transport: Arc<dyn Transport>,
+    client: Arc<Client>,
     prefix: String,
     timeout: Duration,
+    expected_workers: u32,
 }
 
 impl RedisStore {
@@ -67,10 +68,14 @@ impl RedisStore {
     /// If the URL is malformed, the server does not accept the connection within 5 s, or it is a replica.
     pub async fn connect(url: impl AsRef<str>) -> Result<RedisStore, ConfigError> {
         let store = RedisStore::lazy(url)?;
-        store
-            .transport
-            .connect()
-            .await
+        let client = store.client.clone();
+        let connect = async {
+            let connected = link::runtime()?
+                .spawn(async move { client.connect().await })
+                .await?;
+            connected.map_err(|fault| io::Error::other(fault.to_string()))
+        };
+        (connect.await)
             .map_err(|error| ConfigError::new(format!("cannot connect to Redis: {error}")))?;
         Ok(store)
     }
@@ -124,18 +129,19 @@ impl RedisStore {
 
     /// Uses your own connection. It should reconnect by itself, as `ConnectionManager` and `ClusterConnection` do.
     ///
-    /// Nothing can be pushed through it, so a worker that waits for another asks Redis every so often instead.
+    /// If it needs a runtime of yours, that must keep running. Otherwise the worker goes on as if Redis were out of reach.
     pub fn from_connection(
         connection: impl ConnectionLike + Clone + Send + Sync + 'static,
     ) -> RedisStore {
         RedisStore::new(Client::from_connection(connection))
     }
 
-    fn new(transport: impl Transport + 'static) -> RedisStore {
+    fn new(client: Client) -> RedisStore {
         RedisStore {
-            transport: Arc::new(transport),
+            client: Arc::new(client),
             prefix: "tower-pace".into(),
             timeout: Duration::from_millis(500),
+            expected_workers: 10,
         }
     }
 
@@ -150,6 +156,17 @@ impl RedisStore {
     /// How long Redis may take to answer before the worker goes on without it. The default is 500 ms.
     pub fn timeout(self, timeout: Duration) -> RedisStore {
         RedisStore { timeout, ..self }
+    }
+
+    /// How many workers one assumes there are if it has never reached Redis. The default is 10.
+    ///
+    /// Such a worker keeps to one part in this many of each limit, and earns that evenly before it spends it. Under 600 a minute
+    /// and with the default, it sends a call a second, the first after a second.
+    pub fn expected_workers(self, workers: u32) -> RedisStore {
+        RedisStore {
+            expected_workers: workers,
+            ..self
+        }
     }
 }
 
@@ -167,38 +184,40 @@ impl super::Store for RedisStore {}
 
 impl sealed::Store for RedisStore {
     fn into_keeper(self) -> sealed::Keeper {
-        let salt = RandomState::new().hash_one(std::process::id());
-        sealed::Keeper(Arc::new(Arc::new(Link::new(self, salt))))
+        let link = Link::new(
+            self.client,
+            self.prefix,
+            self.timeout,
+            self.expected_workers,
+        );
+        sealed::Keeper(Arc::new(link))
     }
 }
 
-impl Keeper for Arc<Link> {
-    fn on_start(self: Arc<Self>, _: &Arc<Gate>) -> std::io::Result<()> {
-        let fault = match &self.store {
-            store if store.timeout.is_zero() => "the Redis timeout must be above zero",
-            store if store.prefix.contains(['{', '}']) => {
-                "the Redis prefix must have no braces, which pick a cluster slot"
-            }
-            _ => return Ok(()),
-        };
-        Err(std::io::Error::other(fault))
+impl Keeper for Link {
+    fn on_start(self: Arc<Self>, _: &Arc<Hosts>) -> io::Result<()> {
+        link::runtime()?;
+        self.invalid_setting()
+            .map_or(Ok(()), |cause| Err(io::Error::other(cause)))
     }
 
-    fn on_stop(&self, _: &Gate) {
+    fn on_stop(&self, _: &Hosts) {
         self.is_stopped.store(true, Ordering::Relaxed);
     }
 
-    fn on_new(&self, host: &Arc<Host>) {
-        host.lock()
-            .share_through(Box::new(Mailbox::new(self.clone())));
+    fn for_host(self: Arc<Self>, name: &str) -> Arc<dyn HostStore> {
+        // A program may have seeded `fastrand` alike in every worker.
+        let worker = RandomState::new().hash_one(std::process::id());
+        Arc::new(Driver::new(self, name, worker))
     }
 
-    fn flush(&self, gate: &Gate) -> Flush {
-        let flushes: Vec<_> = gate
-            .hosts()
-            .iter()
-            .filter_map(|host| host.lock().flush())
-            .collect();
+    fn flush(&self, hosts: &Hosts) -> Flush {
+        let flushes = Vec::from_iter(
+            hosts
+                .all()
+                .iter()
+                .filter_map(|host| host.lock().flush(true)),
+        );
         Box::pin(async {
             for flush in flushes {
                 flush.await?;

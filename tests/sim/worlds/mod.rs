@@ -24,7 +24,7 @@ use futures_util::future::join_all;
 use http::Request;
 use tokio::{task::JoinSet, time::sleep};
 use tower::{Layer, service_fn};
-use tower_pace::{Pacing, Policy, RateLimitLayer};
+use tower_pace::{Pacing, Policy, RateLimitLayer, Tenant};
 
 pub use self::generate::World;
 use self::{
@@ -43,6 +43,13 @@ pub enum Rivals {
     Together,
 }
 
+/// Whether the layer is told which job each call belongs to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tenants {
+    OneForEachJob,
+    None,
+}
+
 /// One client's run of a world.
 #[derive(Debug)]
 pub struct Run {
@@ -58,32 +65,37 @@ pub struct Comparison {
     pub world: World,
     pub paced: Run,
     pub plain: Run,
+    tenants: Tenants,
 }
 
 impl Comparison {
-    pub fn of(seed: u64) -> Comparison {
-        Comparison::under(seed, Policy::new())
+    pub fn of(seed: u64, tenants: Tenants) -> Comparison {
+        Comparison::under(seed, tenants, Policy::new())
     }
 
-    fn under(seed: u64, policy: Policy) -> Comparison {
+    fn under(seed: u64, tenants: Tenants, policy: Policy) -> Comparison {
         let world = World::new(seed);
         let paced = on_virtual_time(seed, async {
             run(
                 &world,
                 Some(RateLimitLayer::builder().policy(policy).build()),
+                tenants,
             )
             .await
         });
-        let plain = on_virtual_time(seed, run(&world, None));
+        let plain = on_virtual_time(seed, run(&world, None, tenants));
         Comparison {
             world,
             paced,
             plain,
+            tenants,
         }
     }
 
-    pub fn of_all(seeds: Range<u64>) -> Vec<Comparison> {
-        let mut all = on_all_cores(&seeds.collect::<Vec<_>>(), |seed| Comparison::of(*seed));
+    pub fn of_all(seeds: Range<u64>, tenants: Tenants) -> Vec<Comparison> {
+        let mut all = on_all_cores(&seeds.collect::<Vec<_>>(), |seed| {
+            Comparison::of(*seed, tenants)
+        });
         all.sort_by_key(|comparison| comparison.world.seed);
         all
     }
@@ -122,7 +134,13 @@ impl Comparison {
 
     /// Whether the world is harmed, and would not be if the end of a quota were never spread.
     pub fn is_harmed_by_spreading(&self) -> bool {
-        let unspread = || Comparison::under(self.world.seed, Policy::new().pacing(Pacing::Burst));
+        let unspread = || {
+            Comparison::under(
+                self.world.seed,
+                self.tenants,
+                Policy::new().pacing(Pacing::Burst),
+            )
+        };
         self.harm(Rivals::Apart) > 0.0 && unspread().harm(Rivals::Apart) == 0.0
     }
 
@@ -187,11 +205,15 @@ fn time_held(holds: &[Range<f64>], span: &Range<f64>) -> f64 {
     total
 }
 
-async fn run(world: &World, layer: Option<RateLimitLayer>) -> Run {
+async fn run(world: &World, layer: Option<RateLimitLayer>, tenants: Tenants) -> Run {
     let provider = Provider::new(world.clone());
-    let jobs = (0..)
-        .zip(&world.jobs)
-        .map(|(number, job)| work(number, *job, &provider, &layer));
+    let jobs = (0..).zip(&world.jobs).map(|(number, job): (u64, _)| {
+        let layer = layer.as_ref().map(|layer| match tenants {
+            Tenants::OneForEachJob => layer.with_tenant(Tenant::new(number.to_string())),
+            Tenants::None => layer.clone(),
+        });
+        work(number, *job, &provider, layer)
+    });
     let (jobs, lost): (Vec<_>, Vec<_>) = join_all(jobs).await.into_iter().unzip();
     Run {
         jobs,
@@ -205,7 +227,7 @@ async fn work(
     number: u64,
     job: Job,
     provider: &Arc<Provider>,
-    layer: &Option<RateLimitLayer>,
+    layer: Option<RateLimitLayer>,
 ) -> (Range<f64>, u64) {
     sleep(Duration::from_secs_f64(job.start)).await;
     let (start, next, mut callers) = (

@@ -5,7 +5,8 @@ use std::{collections::HashMap, sync::Mutex, time::Duration};
 use redis::{RedisResult, aio::MultiplexedConnection};
 use tokio::time::{Instant, timeout};
 
-use crate::{lock, store::redis::transport::Fault};
+use super::fault::Fault;
+use crate::lock;
 
 /// After a planned failover the old primary takes writes for about ten seconds more, while workers that start then use the
 /// new one. So a worker with requests to send asks this often.

@@ -1,18 +1,21 @@
 //! Finds the Redis to write to: one server, a cluster, or the primary that Sentinel names.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
+use futures_util::future::join_all;
 use redis::{
-    AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisResult,
-    aio::MultiplexedConnection, cluster::ClusterClient,
+    AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisResult, Value,
+    aio::MultiplexedConnection,
+    cluster::{ClusterClient, NodeAddress},
+    from_redis_value_ref,
 };
-use tokio::time::timeout;
+use tokio::{net::lookup_host, time::timeout};
 
-use super::{connection::Connection, sentinel::Sentinel};
-use crate::{ConfigError, store::redis::transport::Fault};
+use super::{connection::Connection, fault::Fault, sentinel::Sentinel};
+use crate::ConfigError;
 
-/// A Sentinel that takes longer is passed over, so that several fit in the time for connecting.
-const SENTINEL_TIMEOUT: Duration = Duration::from_secs(1);
+/// A Sentinel or node that takes longer is passed over, so that several fit in the time for connecting.
+const NODE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(in crate::store::redis) enum Topology {
     /// A server, a Sentinel or a node of a cluster, as it turns out.
@@ -92,29 +95,65 @@ async fn info(connection: &mut MultiplexedConnection) -> String {
     info.unwrap_or_default()
 }
 
-fn as_primary(
-    connection: MultiplexedConnection,
-    node: &ConnectionInfo,
-    info: &str,
-) -> Result<Connection, Fault> {
+fn as_primary(connection: MultiplexedConnection, info: &str) -> Result<Connection, Fault> {
     if info.contains("role:slave") {
         let advice = "give the address of its primary or of a Sentinel";
         return Err(Fault::Denied(format!(
             "the server is a replica, which cannot be written; {advice}"
         )));
     }
-    let mut connection = Connection::new(connection, std::slice::from_ref(node));
-    let run_id = info.lines().find(|line| line.starts_with("run_id:"));
-    connection.server = run_id.unwrap_or_default().into();
-    Ok(connection)
+    Ok(Connection::new(connection))
+}
+
+/// Some clusters, such as Azure's, announce IP addresses while their certificates have only the host's name. So a node at an
+/// address of the host in the URL is reached by that name.
+async fn names_of_nodes(node: &ConnectionInfo) -> Option<HashMap<NodeAddress, NodeAddress>> {
+    let ConnectionAddr::TcpTls { host, port, .. } = node.addr() else {
+        return None;
+    };
+    let addresses = Vec::from_iter(
+        lookup_host((&**host, *port))
+            .await
+            .ok()?
+            .map(|address| address.ip().to_string()),
+    );
+    let mut connection = open(node).await.ok()?;
+    let slots: Vec<Vec<Value>> = redis::cmd("CLUSTER")
+        .arg("SLOTS")
+        .query_async(&mut connection)
+        .await
+        .ok()?;
+    let named = slots.iter().flatten().filter_map(|announced| {
+        let [address, port, ..] = announced.as_sequence()? else {
+            return None;
+        };
+        let (address, port): (String, u16) = from_redis_value_ref(address)
+            .ok()
+            .zip(from_redis_value_ref(port).ok())?;
+        (addresses.contains(&address)).then(|| {
+            (
+                NodeAddress::new(address, port),
+                NodeAddress::new(host, port),
+            )
+        })
+    });
+    Some(named.collect())
 }
 
 async fn open_cluster(nodes: &[ConnectionInfo]) -> Result<Connection, Fault> {
     nodes.iter().for_each(prepare_tls);
-    let cluster = ClusterClient::new(nodes.to_vec())?
+    let names = join_all(
+        nodes
+            .iter()
+            .map(|node| timeout(NODE_TIMEOUT, names_of_nodes(node))),
+    )
+    .await;
+    let cluster = ClusterClient::builder(nodes.to_vec())
+        .node_address_map(names.into_iter().flatten().flatten().flatten().collect())
+        .build()?
         .get_async_connection()
         .await?;
-    let mut connection = Connection::new(cluster, nodes);
+    let mut connection = Connection::new(cluster);
     connection.is_cluster = true;
     Ok(connection)
 }
@@ -130,7 +169,7 @@ async fn follow(
     let node = moved(login, host, port);
     let mut connection = open(&node).await?;
     let info = info(&mut connection).await;
-    let mut connection = as_primary(connection, &node, &info)?;
+    let mut connection = as_primary(connection, &info)?;
     connection.sentinel = Some(sentinel.into());
     Ok(connection)
 }
@@ -160,15 +199,6 @@ impl Topology {
         })
     }
 
-    pub(super) fn database(&self) -> i64 {
-        match self {
-            Topology::One(node) | Topology::Sentinels { primary: node, .. } => {
-                node.redis_settings().db()
-            }
-            Topology::Cluster(_) => 0,
-        }
-    }
-
     pub(super) async fn open(&self) -> Result<Connection, Fault> {
         match self {
             Topology::One(node) => {
@@ -180,7 +210,7 @@ impl Topology {
                     info if info.contains("sentinel_masters:") => {
                         follow(connection, None, node).await
                     }
-                    info => as_primary(connection, node, &info),
+                    info => as_primary(connection, &info),
                 }
             }
             Topology::Cluster(nodes) => open_cluster(nodes).await,
@@ -189,7 +219,7 @@ impl Topology {
                 for sentinel in sentinels {
                     let ask =
                         async { follow(open(sentinel).await?, host_of(primary), primary).await };
-                    result = timeout(SENTINEL_TIMEOUT, ask)
+                    result = timeout(NODE_TIMEOUT, ask)
                         .await
                         .unwrap_or(Err(Fault::TimedOut));
                     if result.is_ok() {

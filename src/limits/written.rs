@@ -1,0 +1,481 @@
+//! When the written limits let a call go, and what it is charged.
+
+use std::borrow::Cow;
+
+use foldhash::HashSet;
+
+use super::{
+    accounts::{Accounts, MAX_ACCOUNTS},
+    carry_over::{NarrowAccounts, carry_over},
+    fallback::{FallbackShare, Seat},
+    reservation::{Reservation, is_estimated},
+};
+use crate::{
+    base::{Id, Log, Span, Time, amount, greater_spending},
+    headers::Unit,
+    model::{
+        AverageCost, Backlog, Call, Context, Costs, Denial, Estimate, Part, Permit, Reason, Rules,
+        Scope, Spent, Split, Wait, WrittenLimit, cost_in,
+        exchange::{Counter, Need, Tally, Update},
+        further_rounds,
+        snapshot::{Account, Holder, NarrowAccount},
+    },
+};
+
+/// What all the scopes of a host have spent under the policy's limits.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Limits {
+    accounts: Accounts,
+    /// The guess at the cost of calls that state none, for each limit.
+    averages: Vec<AverageCost>,
+    /// No spending counts after this.
+    last_expiry: Time,
+    /// Set while some spending has yet to find its account.
+    unclaimed: Option<Box<NarrowAccounts>>,
+    fallback: Option<Box<FallbackShare>>,
+}
+
+/// What a call would be charged under one limit.
+struct Charge<'a> {
+    position: usize,
+    limit: &'a WrittenLimit,
+    holder: Holder,
+    cost: i64,
+}
+
+impl Charge<'_> {
+    /// How much of the limit a call of this priority may use.
+    fn room(&self, call: &Call, rules: &Rules) -> i64 {
+        let count = amount(self.limit.count);
+        count - rules.reserve(count, call.bulk)
+    }
+}
+
+/// A request counts as one unless it says otherwise. In another unit it costs the average of those that do say.
+fn charges<'a>(
+    call: &Call,
+    rules: &'a Rules,
+    averages: &[AverageCost],
+) -> impl Iterator<Item = Charge<'a>> {
+    let limits = rules.limits.iter().zip(&call.limit_keys).enumerate();
+    limits.filter_map(|(position, (limit, key))| {
+        let guess = match averages.get(position) {
+            Some(average) if limit.unit != Unit::REQUESTS => average.get(amount(limit.count)),
+            _ => 1,
+        };
+        Some(Charge {
+            position,
+            limit,
+            holder: Holder::of(limit, call.scope, (*key)?),
+            cost: call.stated_cost(limit.unit.id()).unwrap_or(guess),
+        })
+    })
+}
+
+/// Deciding and charging.
+impl Limits {
+    /// The log of an account, or what it would begin with.
+    fn log(
+        &self,
+        holder: Holder,
+        limit: &WrittenLimit,
+        scope: Scope,
+        context: Context<'_>,
+    ) -> Cow<'_, Log> {
+        if let Some(account) = self.accounts.get(holder.account_id()) {
+            return Cow::Borrowed(&account.log);
+        }
+        let Some(narrow) = &self.unclaimed else {
+            return Cow::default();
+        };
+        let of_every_scope = self.accounts.get(
+            Holder {
+                scope: None,
+                ..holder
+            }
+            .account_id(),
+        );
+        let spending = greater_spending(
+            &of_every_scope.map_or(Vec::new(), |account| account.snapshot(context.now).spending),
+            &narrow.spending(limit, &context.rules.limits, scope, holder.key),
+        );
+        Cow::Owned(Log::of(spending, holder.span()))
+    }
+
+    pub fn check(&self, call: &Call, context: Context<'_>, wait: &mut Wait) -> Result<(), Denial> {
+        let Context { rules, now, .. } = context;
+        for charge in charges(call, rules, &self.averages).filter(|charge| charge.cost > 0) {
+            let Charge {
+                limit,
+                holder,
+                cost,
+                ..
+            } = charge;
+            let (id, span, room) = (holder.account_id(), holder.span(), charge.room(call, rules));
+            if cost > amount(limit.count) {
+                return Err(Denial::NeverFits {
+                    unit: limit.unit,
+                    cost: cost as u64,
+                    limit: limit.count,
+                });
+            }
+            if self.accounts.is_full(now) && self.accounts.get(id).is_none() {
+                return Err(Denial::TooManyKeys {
+                    limit: MAX_ACCOUNTS,
+                });
+            }
+            let part = wait.draw_on(Part::Account(id), cost);
+            let log = self.log(holder, limit, call.scope, context);
+            if let Some(fallback) = self
+                .fallback
+                .as_ref()
+                .filter(|fallback| fallback.is_kept(now))
+            {
+                let fits = fallback.allows_from(holder, &log, room.max(cost), cost, now);
+                wait.soft(fits.min(fallback.ends()), Reason::WrittenLimit, part);
+            }
+            if context.store_decides {
+                wait.rests_on_estimates |= is_estimated(call, holder.unit);
+                continue;
+            }
+            let until = log.falls_to((room - cost).max(0), now, span);
+            wait.soft(until, Reason::WrittenLimit, part);
+            let is_estimated = is_estimated(call, holder.unit) && until > now;
+            wait.rests_on_estimates |= is_estimated;
+            match log.awaits_answers() {
+                true if is_estimated => {}
+                true => wait.firm(until - span.transit, Reason::WrittenLimit, part),
+                false => wait.firm(until, Reason::WrittenLimit, part),
+            }
+        }
+        Ok(())
+    }
+
+    /// Raises `estimate` to when each of the call's accounts has room for it behind the `backlog`. No call goes
+    /// before `start`.
+    pub fn estimate(
+        &self,
+        call: &Call,
+        backlog: &Backlog,
+        start: Time,
+        context: Context<'_>,
+        estimate: &mut Estimate,
+    ) {
+        for charge in charges(call, context.rules, &self.averages).filter(|charge| charge.cost > 0)
+        {
+            let Charge {
+                limit,
+                holder,
+                cost,
+                ..
+            } = charge;
+            let count = charge.room(call, context.rules);
+            // A span takes only whole calls.
+            let room = (count - count % cost).max(cost);
+            let amount = backlog.of(Part::Account(holder.account_id())) + cost;
+            let in_last_span = (amount - 1) % room + 1;
+            let log = self.log(holder, limit, call.scope, context);
+            let first = log.falls_to((count - in_last_span).max(0), context.now, holder.span());
+            let rounds = further_rounds(
+                amount,
+                room,
+                limit.per.saturating_add(context.timing.usual()),
+            );
+            if first > start || !rounds.is_zero() {
+                estimate.raise(first.max(start) + rounds, Reason::WrittenLimit);
+            }
+        }
+    }
+
+    pub fn on_send(&mut self, call: &Call, permit: &mut Permit, context: Context<'_>) {
+        let Context { rules, now, .. } = context;
+        if self.accounts.sweep_if_due(now) {
+            self.unclaimed
+                .iter_mut()
+                .for_each(|narrow| narrow.sweep(now));
+            self.fallback
+                .iter_mut()
+                .for_each(|fallback| fallback.sweep(now));
+        }
+        self.fallback.take_if(|fallback| !fallback.is_kept(now));
+        let mut averages = std::mem::take(&mut self.averages);
+        averages.resize(rules.limits.len(), AverageCost::default());
+        let mut stated = smallvec::SmallVec::<[_; 2]>::new();
+        for Charge {
+            position,
+            limit,
+            holder,
+            cost,
+        } in charges(call, rules, &averages)
+        {
+            let (account, unit) = (holder.account_id(), holder.unit);
+            if self.accounts.get(account).is_none() {
+                let first = self.log(holder, limit, call.scope, context).into_owned();
+                self.accounts.open(holder, || first);
+            }
+            self.change(account, now, |log, span| log.on_send(cost, now, span));
+            self.last_expiry = self
+                .last_expiry
+                .max(now + holder.per + holder.span().transit);
+            permit.written.push(Spent {
+                unit,
+                account,
+                cost,
+            });
+            stated.extend(call.stated_cost(unit).map(|cost| (position, cost)));
+        }
+        for (position, cost) in stated {
+            averages[position].record_stated(cost);
+        }
+        self.averages = averages;
+    }
+
+    /// Makes a change to the account of a call that was admitted at `admitted`, unless its limit is gone.
+    fn change(&mut self, account: Id, admitted: Time, change: impl Fn(&mut Log, Span)) {
+        if let Some(account) = self.accounts.get_mut(account) {
+            change(&mut account.log, account.holder.span());
+            if let Some(fallback) = &mut self.fallback {
+                fallback.change(account.holder, admitted, change);
+            }
+        }
+    }
+
+    /// Moves a permit's spending to `now`. Returns whether every limit still holds.
+    pub fn on_late_departure(&mut self, permit: &Permit, rules: &Rules, now: Time) -> bool {
+        let mut fits = true;
+        for spent in permit.written.iter().filter(|spent| spent.cost > 0) {
+            self.change(spent.account, permit.admitted, |log, span| {
+                log.on_refund(spent.cost, permit.departed);
+                log.on_send(spent.cost, now, span);
+            });
+            fits &= self.accounts.get(spent.account).is_some_and(|account| {
+                let limit = rules
+                    .limits
+                    .iter()
+                    .find(|limit| limit.id == account.holder.limit);
+                let count = limit.map_or(0, |limit| amount(limit.count));
+                self.last_expiry = self
+                    .last_expiry
+                    .max(now + account.holder.per + account.holder.span().transit);
+                account.log.falls_to(count, now, account.holder.span()) <= now
+            });
+        }
+        fits
+    }
+
+    pub fn on_refund(&mut self, permit: &Permit) {
+        for spent in &permit.written {
+            self.change(spent.account, permit.admitted, |log, _| {
+                log.on_refund(spent.cost, permit.departed);
+            });
+        }
+    }
+
+    pub fn on_answer(&mut self, permit: &Permit, now: Time) {
+        for spent in &permit.written {
+            self.change(spent.account, permit.admitted, |log, span| {
+                log.on_answer(spent.cost, spent.cost, permit.departed, now, span);
+            });
+        }
+    }
+
+    /// An answered call turns out to have cost this. What it cost beyond its charge counts from now. Returns the changes.
+    pub fn correct(
+        &mut self,
+        reservation: &Reservation,
+        costs: &Costs,
+        rules: &Rules,
+        now: Time,
+    ) -> Vec<Account> {
+        let &Reservation {
+            departed, answered, ..
+        } = reservation;
+        let mut changes = Vec::new();
+        for spent in &reservation.spent {
+            let holder = self
+                .accounts
+                .get(spent.account)
+                .map(|account| account.holder);
+            let Some((holder, real)) = holder.zip(cost_in(costs, spent.unit)) else {
+                continue;
+            };
+            let position = rules
+                .limits
+                .iter()
+                .position(|limit| limit.id == holder.limit);
+            if let Some(average) = position.and_then(|position| self.averages.get_mut(position)) {
+                average.record_inferred(real as f64);
+            }
+            let more = real - spent.cost;
+            self.change(spent.account, departed, |log, span| match more > 0 {
+                true => log.enter(more, now, span),
+                false => log.give_back(-more, departed, answered, span),
+            });
+            self.last_expiry = self.last_expiry.max(now + holder.per);
+            let spending = vec![(if more > 0 { now } else { answered }, more)];
+            changes.push(Account { holder, spending });
+        }
+        changes
+    }
+
+    /// What still counts in a scope under a limit that has no key.
+    pub fn used(&self, limit: &WrittenLimit, scope: Scope, context: Context<'_>) -> i64 {
+        let holder = Holder::of(limit, scope, Id::EMPTY);
+        self.log(holder, limit, scope, context)
+            .used(context.now, holder.span())
+    }
+
+    /// When the last spending has surely stopped counting.
+    pub fn matters_until(&self) -> Time {
+        self.last_expiry
+    }
+}
+
+/// Keeping spending across policies and runs.
+impl Limits {
+    pub fn on_new_rules(&mut self, old: &Rules, new: &Rules, now: Time) {
+        let average = |limit: &WrittenLimit| {
+            let position = old.limits.iter().position(|old| old.id == limit.id)?;
+            self.averages.get(position).copied()
+        };
+        self.averages = new
+            .limits
+            .iter()
+            .map(|limit| average(limit).unwrap_or_default())
+            .collect();
+        let is_same = |(old, new): (&WrittenLimit, &WrittenLimit)| {
+            (old.id, old.unit, old.per, old.split) == (new.id, new.unit, new.per, new.split)
+        };
+        if old.limits.len() != new.limits.len() || !old.limits.iter().zip(&new.limits).all(is_same)
+        {
+            let old_ids = old.limits.iter().map(|limit| limit.id).collect();
+            let spending = Vec::from_iter(self.snapshot(now));
+            let old_accounts = std::mem::take(&mut self.accounts);
+            self.adopt(&spending, &old_ids, new);
+            self.accounts.keep_unchanged(old_accounts);
+        }
+    }
+
+    pub fn snapshot(&self, now: Time) -> impl Iterator<Item = Account> {
+        let accounts = self
+            .accounts
+            .iter()
+            .map(move |account| account.snapshot(now));
+        accounts.filter(|account| !account.spending.is_empty())
+    }
+
+    /// Replaces the accounts with those that were kept under the limits with `old_ids`.
+    pub fn adopt(&mut self, old: &[Account], old_ids: &HashSet<Id>, rules: &Rules) {
+        self.accounts = carry_over(old, old_ids, &rules.limits);
+        for account in self.accounts.iter() {
+            let expiry = account.log.falls_to(0, Time::PAST, account.holder.span());
+            self.last_expiry = self.last_expiry.max(expiry);
+            if account.holder.scope.is_none() {
+                self.unclaimed.get_or_insert_default();
+            }
+        }
+    }
+
+    #[allow(dead_code, reason = "only the stores have such accounts")]
+    pub fn adopt_narrow(&mut self, account: NarrowAccount) {
+        let expiries = account.spending.iter().map(|(at, _)| *at + account.per);
+        self.last_expiry = expiries.fold(self.last_expiry, Time::max);
+        self.unclaimed.get_or_insert_default().insert(account);
+    }
+
+    #[cfg(feature = "file")]
+    pub fn narrow_snapshot(&self) -> impl Iterator<Item = NarrowAccount> {
+        self.unclaimed.iter().flat_map(|narrow| narrow.snapshot())
+    }
+
+    pub fn holder(&self, account: Id) -> Option<Holder> {
+        self.accounts.get(account).map(|account| account.holder)
+    }
+}
+
+/// Sharing the accounts through a store.
+#[cfg_attr(
+    not(feature = "redis"),
+    allow(dead_code, reason = "only Redis shares a host")
+)]
+impl Limits {
+    /// Adds what an admitted call needs of its accounts. The store is told of any spending that it may never have had.
+    pub fn add_needs(
+        &mut self,
+        call: &Call,
+        context: Context<'_>,
+        needs: &mut Vec<Need>,
+        updates: &mut Vec<Update>,
+    ) {
+        let Context { rules, now, .. } = context;
+        for charge in charges(call, rules, &self.averages) {
+            let Charge {
+                limit,
+                holder,
+                cost,
+                ..
+            } = charge;
+            let spending = self
+                .log(holder, limit, call.scope, context)
+                .answered(now, holder.span());
+            needs.push(Need {
+                room: (cost > 0).then(|| charge.room(call, rules).max(cost)),
+                span: Some(holder.span()),
+                // Spending that is about to expire may have done so by the time that the store looks.
+                is_in_use: spending
+                    .last()
+                    .is_some_and(|(at, _)| *at + holder.per / 2 > now),
+                counts_all_calls: !limit.is_selective,
+                covers_all_scopes: limit.split != Split::ByScope || !rules.has_scopes,
+                ..Need::new(Counter::of_account(holder), cost)
+            });
+            let account = self.accounts.get_mut(holder.account_id());
+            if account.is_some_and(|account| std::mem::take(&mut account.is_untold)) {
+                updates.push(Update::AtLeast(Account { holder, spending }));
+            }
+        }
+    }
+
+    /// Takes over an account as the store has it.
+    pub fn hear(&mut self, tally: &Tally, holder: Holder) {
+        let spending = tally
+            .expiries
+            .iter()
+            .map(|(at, amount)| (*at - holder.per, *amount));
+        if let Some(account) = self.accounts.get_mut(holder.account_id()) {
+            account.log = Log::of(spending.collect(), holder.span());
+        }
+    }
+
+    /// All the spending that the store may not have.
+    pub fn tell_all(&mut self, now: Time, updates: &mut Vec<Update>) {
+        let untold = self
+            .fallback
+            .iter_mut()
+            .flat_map(|fallback| fallback.take_untold(now));
+        updates.extend(untold.map(Update::Spent));
+        for account in self
+            .accounts
+            .iter()
+            .filter(|account| account.holder.scope.is_some())
+        {
+            let (holder, spending) = (
+                account.holder,
+                account.log.answered(now, account.holder.span()),
+            );
+            updates.extend(
+                (!spending.is_empty()).then_some(Update::AtLeast(Account { holder, spending })),
+            );
+        }
+    }
+
+    /// Keeps to a share of each limit until `ends`. The store grants no calls meanwhile if that is never.
+    pub fn fall_back(&mut self, seat: Seat, ends: Time, context: Context<'_>) {
+        self.fallback
+            .take_if(|fallback| !fallback.is_kept(context.now));
+        let begin = || {
+            FallbackShare::begin(seat, &self.accounts, context.timing.usual(), context.now).into()
+        };
+        self.fallback.get_or_insert_with(begin).end_at(ends);
+    }
+}

@@ -1,0 +1,328 @@
+//! The rules of one scope: its hold, its stated quotas, and the pace and cap that it is found to bear.
+
+use std::time::Duration;
+
+use super::{staleness::Staleness, streams::Streams};
+use crate::{
+    base::{Mark, Time},
+    control::{Discovery, Traffic},
+    hold::Hold,
+    model::{
+        Answer, AnswerKind, Call, Context, Denial, Ending, Observation, Part, Permit, Reason,
+        Rules, Timing, Wait, exchange::Granted,
+    },
+    quota::Budget,
+};
+
+/// The host as one step finds it.
+#[derive(Clone, Copy)]
+pub(super) struct Step<'a> {
+    pub rules: &'a Rules,
+    pub now: Time,
+    /// The sequence number of the host's next attempt.
+    pub next_seq: u64,
+    /// The end of the hold that covers all scopes.
+    pub host_held_until: Time,
+    /// See [`Context`].
+    pub share: u32,
+    pub store_decides: bool,
+}
+
+impl<'a> Step<'a> {
+    pub fn next_mark(self) -> Mark {
+        Mark {
+            seq: self.next_seq,
+            at: self.now,
+        }
+    }
+
+    pub fn with(self, timing: &'a Timing) -> Context<'a> {
+        Context {
+            rules: self.rules,
+            timing,
+            share: self.share,
+            store_decides: self.store_decides,
+            now: self.now,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct ScopeState {
+    pub hold: Hold,
+    pub budget: Budget,
+    pub discovery: Discovery,
+    pub timing: Timing,
+    pub staleness: Staleness,
+    pub in_flight: u32,
+    pub streams: Streams,
+    /// The calls in flight and the streams that are bulk.
+    pub bulk_places: u32,
+    /// How many attempts it has had, and how many it had when its latest hold began.
+    pub sent: u64,
+    pub sent_before_hold: u64,
+    /// When the last call was admitted, and the one before it.
+    pub last_admitted: Time,
+    admitted_before: Time,
+    /// The last call whose departure was confirmed.
+    last_departed: Option<Mark>,
+    pub last_used: Time,
+    /// The gap that the host asks for in its robots.txt.
+    pub asked_gap: Duration,
+    /// What was last heard from a store: its version of the snapshot, and what it had granted in all.
+    pub version: Option<u64>,
+    pub granted: Option<Granted>,
+}
+
+impl ScopeState {
+    pub fn least_gap(&self, step: Step<'_>) -> Duration {
+        match step.rules.min_gap.max(self.asked_gap) {
+            Duration::ZERO => Duration::ZERO,
+            gap => gap.saturating_mul(step.share),
+        }
+    }
+
+    fn traffic(&self, call: &Call, has_budget: bool) -> Traffic {
+        Traffic {
+            in_flight: self.in_flight,
+            has_budget,
+            is_scouting: self.hold.is_scouting(),
+            is_to_blame: call.history.is_to_blame,
+        }
+    }
+
+    /// Adds to `wait` all that the scope asks of the call but a place under `max_concurrency`.
+    pub fn check(&self, call: &Call, step: Step<'_>, wait: &mut Wait) -> Result<(), Denial> {
+        let (Step { rules, now, .. }, context) = (step, step.with(&self.timing));
+        if let Err(denial) = self.hold.check(Part::Scope, call, rules, now, wait) {
+            // A hold is cut to `max_hold`, so a spent quota knows better when to come back.
+            return match self.budget.check(call, context, wait) {
+                Err(spent @ Denial::Spent { .. }) => Err(spent),
+                _ => Err(denial),
+            };
+        }
+        if rules.crawler {
+            self.discovery
+                .check_crawler(call, self.in_flight, now, wait)?;
+        }
+        let has_budget = self.budget.check(call, context, wait)?;
+        self.discovery
+            .check(self.traffic(call, has_budget), context, wait);
+        if !step.store_decides {
+            wait.firm(
+                self.last_admitted + self.least_gap(step),
+                Reason::Pace,
+                Part::Scope,
+            );
+        }
+        Ok(())
+    }
+
+    /// How many places `max_concurrency` has for a call of this priority. Bulk calls leave a reserve, but may always have one.
+    pub fn places(&self, is_bulk: bool, step: Step<'_>) -> Option<u32> {
+        let cap = (step.rules.max_concurrency? / step.share).max(1);
+        let reserve = (f64::from(cap) * step.rules.bulk_reserve - 1e-9).ceil() as u32;
+        Some(match is_bulk && self.bulk_places > 0 {
+            true => cap - reserve,
+            false => cap,
+        })
+    }
+
+    /// The calls that count under `max_concurrency`: those in flight, and open streams.
+    pub fn places_taken(&self) -> u32 {
+        self.in_flight.saturating_add(self.streams.open())
+    }
+
+    /// A permit for the host's next attempt, which has yet to be charged.
+    #[inline]
+    pub fn blank_permit(&self, call: &Call, step: Step<'_>) -> Permit {
+        Permit {
+            scope: call.scope,
+            seq: step.next_seq,
+            seq_in_scope: self.sent,
+            is_bulk: call.bulk,
+            route: call.route.id,
+            cost_key: call.cost_key(),
+            admitted: step.now,
+            departed: step.now,
+            level: self.in_flight + 1,
+            is_over_cap: false,
+            granted_for: None,
+            gap: self.least_gap(step),
+            quota_gap: None,
+            follows: self.last_departed.map(|last| last.seq),
+            route_gate: call.route.gate(),
+            gate: None,
+            is_test: false,
+            member: call.member,
+            has_failed_before: call.history.has_failed,
+            charges: Default::default(),
+            written: Default::default(),
+        }
+    }
+
+    pub fn charge(&mut self, call: &Call, permit: &mut Permit, step: Step<'_>) {
+        let context = step.with(&self.timing);
+        let has_budget = self.budget.on_send(call, permit, context);
+        if step.rules.crawler {
+            self.discovery.on_crawler_send(permit, self.in_flight);
+        }
+        let held_until = self.hold.until().max(step.host_held_until);
+        let leave = (self.discovery).on_send(self.traffic(call, has_budget), held_until, context);
+        permit.is_over_cap = leave.is_over_cap;
+        permit.gap = permit.gap.max(leave.gap);
+        if step.store_decides {
+            // The store's slots are a gap apart, but its replies do not all take the same time.
+            permit.gap /= 2;
+        }
+        self.hold.on_send(permit.seq, context);
+        self.sent += 1;
+        self.in_flight += 1;
+        self.bulk_places += u32::from(call.bulk);
+        self.admitted_before = self.last_admitted;
+        self.last_admitted = step.now;
+    }
+
+    /// Whether nothing has happened here since the permit was given that would have kept its call back.
+    pub fn still_allows(&self, permit: &Permit, now: Time) -> bool {
+        // A departure from before the call's admission was allowed for then. Only a later one can be too close.
+        let later = self
+            .last_departed
+            .filter(|last| Some(last.seq) != permit.follows);
+        let is_too_close = later.is_some_and(|last| now < last.at + permit.gap);
+        !is_too_close && self.hold.allows(permit, now) && self.budget.allows(permit, now)
+    }
+
+    pub fn on_departure(&mut self, permit: &Permit, now: Time) {
+        self.last_departed = Some(Mark {
+            seq: permit.seq,
+            at: now,
+        });
+        self.last_admitted = self.last_admitted.max(now);
+        self.budget.on_departure(permit, now);
+    }
+
+    /// Takes a permit out of flight.
+    pub fn land(&mut self, permit: &Permit, now: Time) {
+        self.in_flight -= 1;
+        self.bulk_places -= u32::from(permit.is_bulk);
+        self.last_used = now;
+        self.discovery.on_landed(permit, now);
+    }
+
+    /// An attempt that has landed never left, so the next need not keep a gap after it.
+    pub fn on_unsent(&mut self, permit: &Permit) {
+        let was_latest = permit.seq_in_scope + 1 == self.sent;
+        if was_latest {
+            let last_departed = self.last_departed.map_or(Time::PAST, |last| last.at);
+            self.last_admitted = self.admitted_before.max(last_departed);
+            self.sent -= 1;
+        }
+        self.discovery.on_refund(permit, was_latest);
+    }
+
+    /// An attempt that has landed will have no answer.
+    pub fn on_no_answer(&mut self, permit: &Permit, ending: Ending, step: Step<'_>) {
+        let Step {
+            rules,
+            now,
+            next_seq,
+            ..
+        } = step;
+        self.hold.on_no_news(permit.seq);
+        self.budget
+            .on_no_answer(permit, ending != Ending::Unsent, now);
+        match ending {
+            Ending::Dropped if rules.crawler => {
+                (self.discovery).on_crawler_dropped(permit, next_seq, self.timing.usual(), now)
+            }
+            Ending::Failed if rules.crawler => {
+                self.discovery.on_crawler_failed(permit, next_seq, now)
+            }
+            _ => {}
+        }
+    }
+
+    /// Learns how long the host takes and what its clock says.
+    pub fn time_answer(&mut self, permit: &Permit, answer: &Answer, now: Time) {
+        if answer.signals.cached {
+            return;
+        }
+        if let Some(date) = answer.signals.date {
+            self.timing.on_date(date, permit.departed, now);
+        }
+        if !answer.kind.is_refusal() {
+            self.timing.on_accepted(now - permit.departed);
+        }
+    }
+
+    /// The scope's quotas, and what they are shown of an answer.
+    pub fn observe<'a>(
+        &'a mut self,
+        call: &'a Call,
+        permit: &'a Permit,
+        answer: &'a Answer,
+        step: Step<'a>,
+    ) -> (&'a mut Budget, Observation<'a>) {
+        let seen = Observation {
+            call,
+            permit,
+            answer,
+            context: step.with(&self.timing),
+            next_seq: step.next_seq,
+            in_flight: self.in_flight,
+        };
+        (&mut self.budget, seen)
+    }
+
+    /// Any answer that is no refusal. Returns whether it has shown a pace where none was known.
+    pub fn on_accepted(&mut self, permit: &Permit, answer: &Answer, step: Step<'_>) -> bool {
+        let Step { rules, now, .. } = step;
+        let mut has_new_pace = false;
+        if self.hold.on_accepted(permit) {
+            has_new_pace =
+                (self.discovery).on_recovery(permit, self.hold.until(), self.sent_before_hold, now);
+        }
+        self.discovery
+            .on_accepted(permit, self.in_flight + 1, rules, now);
+        match answer.kind {
+            _ if !rules.crawler => {}
+            AnswerKind::ServerError => self.discovery.on_crawler_failed(permit, step.next_seq, now),
+            _ => self.discovery.on_crawler_answered(permit, now),
+        }
+        has_new_pace
+    }
+
+    /// Holds the scope, or lengthens its hold.
+    pub fn hold_until(&mut self, until: Time, step: Step<'_>) {
+        let began = self.hold.first_seq();
+        self.hold.extend(until, step.next_mark());
+        if self.hold.first_seq() != began {
+            self.sent_before_hold = self.sent;
+        }
+    }
+
+    /// Forgets all that was learned. Calls in flight still count as such.
+    pub fn forget(&mut self) {
+        self.timing = Timing::default();
+        self.staleness = Staleness::default();
+        self.hold = Hold::default();
+        self.discovery = Discovery::default();
+        self.budget = Budget::default();
+        self.granted = None;
+    }
+
+    /// Until when dropping this state could send a call that it would have kept back.
+    pub fn matters_until(&self, step: Step<'_>) -> Time {
+        let is_given_up = step.rules.crawler && self.hold.gave_up(false)
+            || self.discovery.has_given_up_failing(step.rules);
+        if is_given_up || self.places_taken() > 0 {
+            return Time::NEVER;
+        }
+        let spaced = self.last_admitted + self.least_gap(step);
+        self.hold
+            .until()
+            .max(self.budget.matters_until())
+            .max(spaced)
+    }
+}

@@ -72,6 +72,11 @@ impl Accounts {
         self.by_id.values()
     }
 
+    #[cfg(feature = "redis")]
+    pub fn retain(&mut self, keeps: impl Fn(&Holder) -> bool) {
+        self.by_id.retain(|_, account| keeps(&account.holder));
+    }
+
     pub fn is_full(&self, now: Time) -> bool {
         self.by_id.len() >= MAX_ACCOUNTS && now < self.next_sweep
     }

@@ -436,6 +436,21 @@ impl Limits {
         }
     }
 
+    /// Takes in what an earlier release left in the store. The call that led us to it has opened its accounts already, so
+    /// those are closed, and begin with that spending when they are opened again.
+    #[cfg(feature = "redis")]
+    pub fn import(&mut self, accounts: Vec<NarrowAccount>) {
+        let scopes = HashSet::from_iter(accounts.iter().map(|account| Some(account.scope)));
+        if !scopes.is_empty() {
+            let is_of_all = scopes.contains(&Some(Scope::NONE));
+            self.accounts
+                .retain(|holder| !is_of_all && !scopes.contains(&holder.scope));
+        }
+        accounts
+            .into_iter()
+            .for_each(|account| self.adopt_narrow(account));
+    }
+
     /// Takes over an account as the store has it.
     pub fn hear(&mut self, tally: &Tally, holder: Holder) {
         let spending = tally

@@ -138,10 +138,7 @@ impl Pacer {
                 deferrals.insert(queue.call(id), deferral, now);
             }
         }
-        reply
-            .narrow_accounts
-            .into_iter()
-            .for_each(|account| self.state.limits.adopt_narrow(account));
+        self.state.limits.import(reply.narrow_accounts);
         for ScopeNews {
             scope,
             version,

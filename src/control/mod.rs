@@ -10,5 +10,5 @@ mod pace;
 mod slow_start;
 
 #[cfg(feature = "redis")]
-pub(crate) use self::discovery::shared::Report;
+pub(crate) use self::discovery::shared::ScopeTally;
 pub(crate) use self::discovery::{Discovery, Traffic};

@@ -24,6 +24,7 @@ pub(super) struct Deferrals {
 
 impl Deferrals {
     pub fn check(&self, call: &Call, now: Time, wait: &mut Wait) {
+        // The store may have deferred this call on a part that the rules here do not know it to draw on.
         let unforeseen =
             (call.history.deferred_on).filter(|part| wait.draws().all(|(drawn, _)| drawn != *part));
         let parts = wait.draws().chain(unforeseen.map(|part| (part, i64::MAX)));

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     base::Time,
-    control::Report,
+    control::ScopeTally,
     limits::Seat,
     model::{
         Ending, Part, Reason, Scope,
@@ -210,13 +210,13 @@ impl Pacer {
             (Part::Quota(meter), _) => scope.budget.hear(meter, tally, now),
             (Part::Scope, _) => {
                 let earlier = scope.granted.replace(tally.granted);
-                let report = Report {
+                let heard = ScopeTally {
                     tally,
                     earlier: earlier.unwrap_or(tally.granted_before),
                     was_spaced,
                     known_hold: scope.hold.until(),
                 };
-                scope.discovery.hear(report, now);
+                scope.discovery.hear(heard, now);
                 scope.hold_until(tally.held_until, step);
                 scope.hold.hear_streak(tally.streak, step.rules, now);
             }

@@ -1,7 +1,7 @@
 //! A pacer whose host others share through a store.
 //!
 //! The rules admit and charge a call as always, and then the store grants or defers it. A call that is deferred is given its
-//! charges back, and waits at the front of its line. While the store is out of reach, the rules decide alone, on a share of
+//! charges back, and waits again in its old place. While the store is out of reach, the rules decide alone, on a share of
 //! the budget.
 
 use std::time::Duration;

@@ -10,7 +10,7 @@ use crate::{
 
 /// A scope's counter, beside what was known of it.
 #[derive(Clone, Copy)]
-pub(crate) struct Report<'a> {
+pub(crate) struct ScopeTally<'a> {
     pub tally: &'a Tally,
     /// Its totals after our last exchange.
     pub earlier: Granted,
@@ -21,13 +21,13 @@ pub(crate) struct Report<'a> {
 }
 
 impl Discovery {
-    pub fn hear(&mut self, report: Report<'_>, now: Time) {
-        let Report {
+    pub fn hear(&mut self, heard: ScopeTally<'_>, now: Time) {
+        let ScopeTally {
             tally,
             earlier,
             known_hold,
             was_spaced,
-        } = report;
+        } = heard;
         let others = tally.granted_before.since(earlier);
         let idle = std::mem::take(&mut self.unconfirmed_idle);
         match others.calls {

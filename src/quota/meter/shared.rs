@@ -131,7 +131,6 @@ impl Meter {
                 retry_after: None,
                 others: self.others,
                 has_company: true,
-
                 departed: quota.stated_at,
                 now,
             };

@@ -6,7 +6,9 @@
 local FORMAT, SECOND = '3', 1000000
 local LEASE = 10 * SECOND -- A call is in flight for this long, unless its worker renews or settles it.
 local HORIZON = SECOND / 4 -- A slot is granted at most this far ahead, since a hold may begin meanwhile.
-local MAX_LINE, GRACE, ABSENCE = 64, SECOND, 60 * SECOND
+local MAX_LINE = 64 -- At most this many workers have a place in the line of one counter.
+local GRACE = SECOND -- A worker in line may ask again this much later than it was told to, and keep its turn.
+local ABSENCE = 60 * SECOND -- A worker that is overdue keeps its share for this long, and keys outlast their use by as much.
 local min, max, ceil, floor, pairs, ipairs = math.min, math.max, math.ceil, math.floor, pairs, ipairs
 
 -- Redis's own message does not say which command of a script it denied.

@@ -333,6 +333,10 @@ impl Pacer {
         self.queue.is_some()
     }
 
+    pub fn is_capped(&self) -> bool {
+        self.state.rules.max_concurrency.is_some()
+    }
+
     pub fn queued(&self) -> usize {
         self.queue.as_ref().map_or(0, |queue| queue.len())
     }

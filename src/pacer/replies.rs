@@ -239,18 +239,24 @@ impl Pacer {
         else {
             return;
         };
+        (requests.updates).retain(|update| matches!(update, Update::Reset | Update::Spent(_)));
+        self.state.deferrals = None;
+        self.state.share = seat.workers.max(1);
+        self.fall_back(seat, Time::NEVER, now);
+        self.ask_anew(now);
+    }
+
+    /// Takes back all that has been asked of the store, and decides on every call again.
+    fn ask_anew(&mut self, now: Time) {
+        let Some(requests) = &mut self.sharing else {
+            return;
+        };
         requests.asks.clear();
-        requests
-            .updates
-            .retain(|update| matches!(update, Update::Reset | Update::Spent(_)));
         let mut returned = std::mem::take(&mut requests.doomed);
         for (id, permit) in std::mem::take(&mut requests.asked).into_values().rev() {
             self.state.on_no_answer(&permit, Ending::Unsent, now);
             returned.push(id);
         }
-        self.state.deferrals = None;
-        self.state.share = seat.workers.max(1);
-        self.fall_back(seat, Time::NEVER, now);
         let queue = self.queue.take().unwrap_or_default();
         self.take_back(queue, returned, now);
         self.decide_all_again(now, |_| ());
@@ -276,7 +282,7 @@ impl Pacer {
         for scope in Vec::from_iter(self.state.scopes.iter().map(|(scope, _)| scope)) {
             self.tell_of_scope(scope, now);
         }
-        self.decide_all_again(now, |_| ());
+        self.ask_anew(now);
     }
 
     fn fall_back(&mut self, seat: Seat, ends: Time, now: Time) {

@@ -14,6 +14,18 @@ use crate::{
     quota::Budget,
 };
 
+/// How long the calls that are in flight when a policy first gets `max_concurrency` count under it. Nobody watches whether
+/// their futures are still polled, so they might otherwise keep their places for good.
+const UNWATCHED_STAY: Duration = Duration::from_secs(60);
+
+/// The calls that were in flight when the policy got `max_concurrency`.
+#[derive(Clone, Copy, Debug, Default)]
+struct Unwatched {
+    calls: u32,
+    /// The host's next sequence number then, and the time.
+    before: Mark,
+}
+
 /// The host as one step finds it.
 #[derive(Clone, Copy)]
 pub(super) struct Step<'a> {
@@ -56,6 +68,7 @@ pub(super) struct ScopeState {
     pub staleness: Staleness,
     pub in_flight: u32,
     pub streams: Streams,
+    unwatched: Unwatched,
     /// The calls in flight and the streams that are bulk.
     pub bulk_places: u32,
     /// How many attempts it has had, and how many it had when its latest hold began.
@@ -126,6 +139,27 @@ impl ScopeState {
             true => cap - reserve,
             false => cap,
         })
+    }
+
+    /// Adds the wait for a place under `max_concurrency`. It comes last, since its end is not known.
+    pub fn check_place(&self, call: &Call, step: Step<'_>, wait: &mut Wait) {
+        let Some(places) = self.places(call.bulk, step) else {
+            return;
+        };
+        if self.places_taken() - self.unwatched.calls >= places.max(1) {
+            wait.for_a_place();
+        } else if self.places_taken() >= places {
+            let until = self.unwatched.before.at + UNWATCHED_STAY;
+            wait.soft(until, Reason::Concurrency, Part::Scope);
+        }
+    }
+
+    /// The policy has got `max_concurrency`. `next` is the host's next sequence number and the present time.
+    pub fn on_capped(&mut self, next: Mark) {
+        self.unwatched = Unwatched {
+            calls: self.in_flight,
+            before: next,
+        };
     }
 
     /// The calls that count under `max_concurrency`: those in flight, and open streams.
@@ -205,6 +239,7 @@ impl ScopeState {
     /// Takes a permit out of flight.
     pub fn land(&mut self, permit: &Permit, now: Time) {
         self.in_flight -= 1;
+        self.unwatched.calls -= u32::from(permit.seq < self.unwatched.before.seq);
         self.bulk_places -= u32::from(permit.is_bulk);
         self.last_used = now;
         self.discovery.on_landed(permit, now);

@@ -150,12 +150,7 @@ impl State {
         if let Some(deferrals) = &self.deferrals {
             deferrals.check(call, now, &mut wait);
         }
-        if scope
-            .places(call.bulk, step)
-            .is_some_and(|places| scope.places_taken() >= places)
-        {
-            wait.for_a_place();
-        }
+        scope.check_place(call, step, &mut wait);
         Ok(wait)
     }
 
@@ -336,6 +331,12 @@ impl State {
         self.hold
             .iter_mut()
             .for_each(|hold| hold.on_new_rules(&rules));
+        if rules.max_concurrency.is_some() && self.rules.max_concurrency.is_none() {
+            let next = self.step(now).next_mark();
+            self.scopes
+                .iter_mut()
+                .for_each(|scope| scope.on_capped(next));
+        }
         // A policy that adds or removes scopes moves calls to others, where the holds must still bind them.
         if rules.has_scopes != self.rules.has_scopes {
             let holds = self

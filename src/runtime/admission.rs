@@ -12,7 +12,7 @@ use tokio::time::Sleep;
 use super::{
     expected_wait::ExpectedWait,
     host::{Host, Locked},
-    lapse::{self, Watch},
+    lapse::Watch,
     sleepers::Sleeper,
 };
 use crate::{
@@ -39,6 +39,12 @@ pub(crate) struct ReadRequest {
     pub is_capped: bool,
 }
 
+impl ReadRequest {
+    fn watch(&self) -> Option<Arc<Watch>> {
+        self.is_capped.then(|| Watch::new(*self.host.clock()))
+    }
+}
+
 pub(crate) struct Admission {
     pub(super) host: Arc<Host>,
     revision: u32,
@@ -63,6 +69,13 @@ pub(super) enum Stage {
         is_fresh: bool,
     },
     InFlight,
+}
+
+/// What a call does after a step at its host.
+enum Next {
+    /// Its stage has changed, so it takes another step at once.
+    Step,
+    SleepUntil(Time),
 }
 
 /// How long a call may wait, and how long it has.
@@ -100,7 +113,7 @@ impl Admission {
     #[inline(always)]
     pub fn new(read: ReadRequest) -> Admission {
         Admission {
-            watch: read.is_capped.then(Watch::new),
+            watch: read.watch(),
             host: read.host,
             revision: read.revision,
             call: read.call,
@@ -128,27 +141,33 @@ impl Admission {
     pub fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         loop {
             let clock = self.host.clock();
-            let wake_at = match (
+            let next = match (
                 self.stage,
                 self.permit.as_ref().and_then(|permit| permit.granted_for),
             ) {
-                (Stage::Admitted { .. }, Some(slot)) if clock.now() < slot => Ok(slot),
+                (Stage::Admitted { .. }, Some(slot)) if clock.now() < slot => {
+                    Ok(Next::SleepUntil(slot))
+                }
                 (Stage::Admitted { .. } | Stage::InFlight, _) => return Poll::Ready(Ok(())),
-                (Stage::BackingOff(until), _) if clock.now() < until => Ok(clock.next_look(until)),
+                (Stage::BackingOff(until), _) if clock.now() < until => {
+                    Ok(Next::SleepUntil(clock.next_look(until)))
+                }
                 (Stage::Outside | Stage::BackingOff(_), _) => self.arrive(cx.waker(), false),
                 (Stage::Queued(id), _) => self.look_in(id, cx.waker()),
             };
-            match wake_at.map_err(|failure| Error::new(self.host.name.clone(), failure))? {
-                Time::PAST => {}
-                wake_at => ready!(self.host.clock().poll_until(wake_at, &mut self.timer, cx)),
+            match next.map_err(|failure| Error::new(self.host.name.clone(), failure))? {
+                Next::Step => {}
+                Next::SleepUntil(wake_at) => {
+                    ready!(self.host.clock().poll_until(wake_at, &mut self.timer, cx))
+                }
             }
         }
     }
 
-    /// Comes to the host, and returns when to look again. If it `replaces` an earlier reading of its request, that is
+    /// Comes to the host. If it `replaces` an earlier reading of its request, that is
     /// withdrawn under the same lock, so that no other call can pass it meanwhile.
     #[inline]
-    fn arrive(&mut self, waker: &Waker, replaces: bool) -> Result<Time, Failure> {
+    fn arrive(&mut self, waker: &Waker, replaces: bool) -> Result<Next, Failure> {
         let mut host = self.host.lock();
         if replaces {
             withdraw(
@@ -186,7 +205,7 @@ impl Admission {
             }
             self.patience.end_wait(&mut host, now);
             self.stage = Stage::Admitted { is_fresh: true };
-            return Ok(Time::PAST);
+            return Ok(Next::Step);
         };
         self.patience.since.get_or_insert(now);
         self.stage = Stage::Queued(id);
@@ -212,18 +231,17 @@ impl Admission {
             ?duration,
             "wait"
         );
-        Ok(Time::PAST)
+        Ok(Next::Step)
     }
 
     /// Takes the call's decision if it has one, and otherwise returns when to look again.
-    fn look_in(&mut self, id: WaiterId, waker: &Waker) -> Result<Time, Failure> {
+    fn look_in(&mut self, id: WaiterId, waker: &Waker) -> Result<Next, Failure> {
         let mut host = self.host.lock();
         let (now, order) = (host.now, self.call.history.order);
+        host.inner.sleepers.on_poll(order, waker, now);
         if !host.inner.pacer.is_decided(id)
             && (host.free_lapsed_places() || host.inner.pacer.next_wake() <= now)
         {
-            // Whoever finds a decision overdue is being polled, which the timekeeper may not be.
-            host.inner.sleepers.hand_timer_to(order);
             host.dispatch();
         }
         if host.inner.pacer.is_decided(id) {
@@ -236,7 +254,7 @@ impl Admission {
             self.timer = None;
             decision.map_err(|failure| host.with_queue_counted(failure, &self.call))?;
             self.stage = Stage::Admitted { is_fresh: false };
-            return Ok(Time::PAST);
+            return Ok(Next::Step);
         }
 
         let waited = self
@@ -254,12 +272,9 @@ impl Admission {
                 .filter(|deadline| *deadline > now)
                 .unwrap_or(Time::NEVER),
         );
-        let next_wake = inner.pacer.next_wake();
-        if inner.sleepers.sleep(order, waker, next_wake) {
+        let next_wake = inner.pacer.next_wake().min(inner.holders.next_round());
+        if inner.sleepers.sleep(order, next_wake) {
             wake_at = wake_at.min(self.host.clock().next_look(next_wake));
-            if !inner.holders.is_empty() {
-                wake_at = wake_at.min(now + lapse::ROUND);
-            }
         }
         let blocked = inner
             .pacer
@@ -278,7 +293,7 @@ impl Admission {
             let (host, reason) = (&*self.host.name, blocked.reason.as_str());
             tracing::warn!(host, reason, duration = ?waited + left, "calls wait for over a minute");
         }
-        Ok(wake_at)
+        Ok(Next::SleepUntil(wake_at))
     }
 
     /// The inner service was not ready at once, so the departure needs confirming.
@@ -331,7 +346,7 @@ impl Admission {
     pub fn renew(&mut self, read: ReadRequest) -> Result<(), Error> {
         self.revision = read.revision;
         self.patience.max_wait = read.max_wait;
-        self.watch = read.is_capped.then(Watch::new);
+        self.watch = read.watch();
         self.call = Call {
             history: self.call.history,
             ..read.call

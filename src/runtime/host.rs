@@ -15,7 +15,7 @@ use arc_swap::{ArcSwap, Guard};
 use super::{
     clock::Clock,
     common::Common,
-    lapse::Holders,
+    lapse::{Holders, Watch},
     metrics::Metrics,
     sleepers::{Sleepers, Wakes},
 };
@@ -292,18 +292,24 @@ impl Locked<'_> {
             ..
         } = &mut *self.inner;
         pacer.advance(self.now);
+        let is_capped = pacer.is_capped();
         pacer.tell_decisions(|call, decision| {
             let order = call.history.order;
             let Some(sleeper) = sleepers.remove(order) else {
                 return;
             };
             totals.in_flight += u32::from(decision.is_ok());
-            if let (Ok(permit), Some(watch)) = (decision, sleeper.watch) {
+            // A call that has not been polled since the policy got its cap has no watch of its own yet.
+            let watch = sleeper
+                .watch
+                .or_else(|| is_capped.then(|| Watch::woken(*self.host.clock())));
+            if let (Ok(permit), Some(watch)) = (decision, watch) {
                 holders.insert(order, Permit::clone(permit), watch);
             }
             self.wakes.0.push(sleeper.waker);
         });
-        sleepers.keep_time(pacer.next_wake(), &mut self.wakes);
+        let next_wake = pacer.next_wake().min(holders.next_round());
+        sleepers.keep_time(next_wake, self.now, &mut self.wakes);
     }
 
     /// Frees the places of calls that are no longer polled. Returns whether there were any.

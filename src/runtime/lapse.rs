@@ -6,60 +6,60 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicU8, Ordering},
-    },
+    sync::{Arc, Mutex},
     task::{Wake, Waker},
     time::Duration,
 };
 
+use super::clock::Clock;
 use crate::{base::Time, lock, model::Permit};
 
 /// Far longer than a busy runtime leaves a woken task waiting.
 const LAPSE: Duration = Duration::from_secs(10);
-/// How often the places are looked over while calls wait.
-pub(super) const ROUND: Duration = Duration::from_secs(2);
-
-/// The values of [`Watch::state`].
-const POLLED: u8 = 0;
-const WOKEN: u8 = 1;
-/// Woken, and seen so by a round.
-const NOTED: u8 = 2;
 
 /// Stands between a call's future and its task's waker, and sees whether a poll follows each wake.
 #[derive(Debug)]
 pub(super) struct Watch {
-    task: Mutex<Waker>,
-    state: AtomicU8,
+    clock: Clock,
+    /// The task's waker, and when it was first woken since its last poll.
+    task: Mutex<(Waker, Option<Time>)>,
 }
 
 impl Watch {
-    pub fn new() -> Arc<Watch> {
+    pub fn new(clock: Clock) -> Arc<Watch> {
         Arc::new(Watch {
-            task: Mutex::new(Waker::noop().clone()),
-            state: AtomicU8::new(POLLED),
+            clock,
+            task: Mutex::new((Waker::noop().clone(), None)),
         })
+    }
+
+    pub fn woken(clock: Clock) -> Arc<Watch> {
+        let watch = Watch::new(clock);
+        watch.wake_by_ref();
+        watch
     }
 
     /// The future is being polled. Returns the waker to poll its parts with.
     pub fn on_poll(self: &Arc<Self>, task: &Waker) -> Waker {
-        lock(&self.task).clone_from(task);
-        self.state.store(POLLED, Ordering::Relaxed);
+        let (waker, woken) = &mut *lock(&self.task);
+        waker.clone_from(task);
+        *woken = None;
         self.clone().into()
     }
 
-    fn advance(&self, from: u8, to: u8) -> Result<u8, u8> {
-        self.state
-            .compare_exchange(from, to, Ordering::Relaxed, Ordering::Relaxed)
+    /// When the call's place lapses, unless it is polled first. If it has not been woken, that is no sooner than this.
+    fn lapses_at(&self, now: Time) -> Time {
+        lock(&self.task).1.unwrap_or(now) + LAPSE
     }
 }
 
 impl Wake for Watch {
     fn wake(self: Arc<Self>) {
-        let _woken_before = self.advance(POLLED, WOKEN);
-        let task = lock(&self.task).clone();
-        task.wake();
+        let mut task = lock(&self.task);
+        task.1.get_or_insert_with(|| self.clock.now());
+        let waker = task.0.clone();
+        drop(task);
+        waker.wake();
     }
 }
 
@@ -69,6 +69,7 @@ pub(super) struct Holders {
     places: BTreeMap<u64, Holder>,
     /// The calls whose places have lapsed, and that have yet to find out.
     lapsed: BTreeSet<u64>,
+    /// No place lapses before this.
     next_round: Time,
 }
 
@@ -77,23 +78,27 @@ pub(super) struct Holder {
     pub permit: Permit,
     pub has_left: bool,
     watch: Arc<Watch>,
-    /// When a round first found the call woken and not polled.
-    noted: Time,
 }
 
 impl Holders {
-    pub fn is_empty(&self) -> bool {
-        self.places.is_empty()
+    /// When the places must next be looked over, if calls wait.
+    pub fn next_round(&self) -> Time {
+        match self.places.is_empty() {
+            true => Time::NEVER,
+            false => self.next_round,
+        }
     }
 
     pub fn insert(&mut self, order: u64, permit: Permit, watch: Arc<Watch>) {
+        if self.places.is_empty() {
+            self.next_round = permit.admitted + LAPSE;
+        }
         self.places.insert(
             order,
             Holder {
                 permit,
                 has_left: false,
                 watch,
-                noted: Time::NEVER,
             },
         );
     }
@@ -113,7 +118,7 @@ impl Holders {
     /// Ends any watch on the call's place. Returns false if the place has lapsed, and so is free already.
     #[inline]
     pub fn release(&mut self, order: u64) -> bool {
-        !self.is_empty() && self.places.remove(&order).is_some() || !self.take_lapse(order)
+        !self.places.is_empty() && self.places.remove(&order).is_some() || !self.take_lapse(order)
     }
 
     /// Takes out the calls whose places lapse now.
@@ -121,13 +126,12 @@ impl Holders {
         if now < self.next_round {
             return Vec::new();
         }
-        self.next_round = now + ROUND / 2;
+        self.next_round = Time::NEVER;
         let mut lapsed = Vec::new();
-        for (order, holder) in &mut self.places {
-            match holder.watch.advance(WOKEN, NOTED) {
-                Ok(_) => holder.noted = now,
-                Err(NOTED) if now - holder.noted >= LAPSE => lapsed.push(*order),
-                Err(_) => {}
+        for (order, holder) in &self.places {
+            match holder.watch.lapses_at(now) {
+                time if time <= now => lapsed.push(*order),
+                time => self.next_round = self.next_round.min(time),
             }
         }
         self.lapsed.extend(&lapsed);

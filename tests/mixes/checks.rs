@@ -77,10 +77,18 @@ fn polls_are_few(mix: &Mix, record: &Record) -> Check {
     let longest = record.attempts.iter().map(|attempt| attempt.answered).max();
     let look_ins =
         mix.calls.len() * longest.map_or(0, |time| time.as_secs().max(1).ilog2() as usize);
+    // A fault turns every waiting call away from its endpoint, and back later. Calls that wait for the service beneath are
+    // decided again whenever a hold or a gap begins.
+    let wakes_all = match (mix.failover, mix.inner_limit) {
+        (Some(_), _) if mix.server.faults > 0.0 => 2 * record.attempts.len(),
+        (_, Some(_)) => record.attempts.len(),
+        _ => 0,
+    };
     let polls: usize = record.calls.iter().map(|call| call.polls).sum();
     ensure!(
         // A call that Redis defers is woken to ask again.
-        mix.has_store || polls <= MAX_POLLS_PER_EVENT * events + look_ins,
+        mix.has_store
+            || polls <= MAX_POLLS_PER_EVENT * events + look_ins + wakes_all * mix.calls.len(),
         "too many polls: {polls} for {events} events"
     );
     Ok(())

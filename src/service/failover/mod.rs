@@ -171,7 +171,9 @@ impl Failover {
         request: &mut R,
         extensions: Option<&Extensions>,
     ) -> Result<(), Error> {
-        self.is_decided = false;
+        if std::mem::take(&mut self.is_decided) {
+            self.resume();
+        }
         let now = self.now();
         for choice in &mut self.choices {
             let destination = &self.address.destinations()[choice.position];

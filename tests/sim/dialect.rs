@@ -20,6 +20,12 @@ pub enum Dialect {
     Epoch(Rounding),
     /// Used and limit, as Shopify states them.
     NoReset,
+    /// A limit and a count, and nothing else.
+    CountOnly,
+    /// The same with the window's length.
+    CountInWindow,
+    /// A Unix time that is a second too late, and a `Retry-After` that is right, as slowapi states them.
+    LateReset,
     /// Token headers as LLM providers send them.
     Tokens,
     RetryAfterOnly,
@@ -32,6 +38,7 @@ pub struct Count {
     pub limit: u64,
     pub remaining: u64,
     pub reset_in: f64,
+    pub window: f64,
 }
 
 impl Dialect {
@@ -40,17 +47,25 @@ impl Dialect {
             limit,
             remaining,
             reset_in,
+            window,
         } = count;
-        let trio = |reset| {
-            vec![
+        let count_with = |others: &[(&'static str, String)]| {
+            let count = [
                 ("x-ratelimit-limit", limit.to_string()),
                 ("x-ratelimit-remaining", remaining.to_string()),
-                ("x-ratelimit-reset", reset),
-            ]
+            ];
+            [&count, others].concat()
         };
+        let trio = |reset| count_with(&[("x-ratelimit-reset", reset)]);
         match self {
             Dialect::Delta(rounding) => trio(rounding.apply(reset_in)),
             Dialect::Epoch(rounding) => trio(rounding.apply(now + reset_in)),
+            Dialect::CountOnly => count_with(&[]),
+            Dialect::CountInWindow => count_with(&[("x-ratelimit-period", window.to_string())]),
+            Dialect::LateReset => count_with(&[
+                ("x-ratelimit-reset", format!("{:.3}", now + reset_in + 1.0)),
+                ("retry-after", Rounding::Up.apply(reset_in)),
+            ]),
             Dialect::NoReset => vec![(
                 "x-shop-api-call-limit",
                 format!("{}/{limit}", limit - remaining),

@@ -10,6 +10,7 @@ use super::{
 };
 
 const ALGORITHMS: &[Algorithm] = &[FixedOnClock, FixedFromFirstHit, SlidingLog, TokenBucket];
+const WINDOWS: &[Algorithm] = &[FixedOnClock, FixedFromFirstHit, SlidingLog];
 const STATED: &[Dialect] = &[
     Delta(Up),
     Delta(Down),
@@ -63,6 +64,7 @@ fn cross(
                             lag: Duration::ZERO,
                             spent_before: 0.0,
                             random_refusals: 0.0,
+                            block: Duration::ZERO,
                             cost: 1,
                             pause: Duration::ZERO,
                             seed,
@@ -227,6 +229,39 @@ pub fn no_reset() -> Vec<Scenario> {
     )
 }
 
+/// The same jobs, each as long as this many of its windows.
+fn lasting(windows: f64, grid: Vec<Scenario>) -> Vec<Scenario> {
+    with(grid, |job| Scenario {
+        calls: (job.limit as f64 * windows) as u64,
+        ..job
+    })
+}
+
+pub fn few_a_second() -> Vec<Scenario> {
+    let limits = [(1, 1), (2, 1), (3, 1), (4, 1)];
+    lasting(60.0, cross(ALGORITHMS, STATED, &limits, QUICK))
+}
+
+pub fn count_only() -> Vec<Scenario> {
+    let limits = [(10, 1), (100, 1), (20, 2), (50, 10), (30, 60)];
+    lasting(60.0, cross(ALGORITHMS, &[CountOnly], &limits, QUICK))
+}
+
+pub fn count_in_window() -> Vec<Scenario> {
+    let limits = [(10, 1), (100, 1), (60, 60), (100, 300), (100, 900)];
+    cross(ALGORITHMS, &[CountInWindow], &limits, QUICK)
+}
+
+pub fn late_reset() -> Vec<Scenario> {
+    let limits = [(20, 2), (10, 5), (100, 10)];
+    lasting(7.5, cross(WINDOWS, &[LateReset], &limits, QUICK))
+}
+
+pub fn separate_timer() -> Vec<Scenario> {
+    let limits = [(20, 2), (10, 5), (100, 10)];
+    lasting(7.5, cross(&[LogWithTimer], STATED, &limits, QUICK))
+}
+
 pub fn tokens() -> Vec<Scenario> {
     let grid = cross(
         &[TokenBucket],
@@ -254,6 +289,26 @@ pub fn unstated() -> Vec<Scenario> {
             ..job
         },
     )
+}
+
+fn bare_refusals(windows: f64) -> Vec<Scenario> {
+    let limits = [(10, 1), (20, 2), (50, 5), (100, 10)];
+    lasting(windows, cross(ALGORITHMS, &[Nothing], &limits, QUICK))
+}
+
+pub fn short_bare_jobs() -> Vec<Scenario> {
+    bare_refusals(7.5)
+}
+
+pub fn longer_bare_jobs() -> Vec<Scenario> {
+    bare_refusals(30.0)
+}
+
+pub fn blocks() -> Vec<Scenario> {
+    with(longer_bare_jobs(), |job| Scenario {
+        block: Duration::from_secs(5),
+        ..job
+    })
 }
 
 pub fn first_burst() -> Vec<Scenario> {

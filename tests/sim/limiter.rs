@@ -22,6 +22,8 @@ pub enum Algorithm {
     LogUntilEmpty,
     /// Windows that begin with their first hit. The reset is always the window's whole length.
     FixedWithConstantReset,
+    /// A sliding log whose reset is a timer of its own, which the first hit after its end starts again.
+    LogWithTimer,
 }
 
 const STEPS: f64 = 5.0;
@@ -68,7 +70,10 @@ impl Limiter {
                 };
                 (self.since, self.used) = ((now / self.window).floor() * self.window, 0.0);
             }
-            Algorithm::SlidingLog | Algorithm::LogUntilEmpty => {
+            Algorithm::SlidingLog | Algorithm::LogUntilEmpty | Algorithm::LogWithTimer => {
+                if now >= self.since + self.window {
+                    self.since = now;
+                }
                 while let Some((_, cost)) =
                     self.hits.front().filter(|(at, _)| at + self.window <= now)
                 {
@@ -175,7 +180,7 @@ impl Limiter {
             Algorithm::TokenBucket | Algorithm::BucketUntilNextToken => {
                 lacking * self.window / self.limit
             }
-            Algorithm::LogUntilEmpty => self
+            Algorithm::LogUntilEmpty | Algorithm::LogWithTimer => self
                 .hits
                 .front()
                 .map_or(0.0, |(at, _)| at + self.window - now),

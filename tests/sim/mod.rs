@@ -50,6 +50,8 @@ pub struct Scenario {
     /// The share of the limit that was spent just before the job began.
     pub spent_before: f64,
     pub random_refusals: f64,
+    /// After a refusal, the server refuses every call for this long.
+    pub block: Duration,
     /// Calls cost from half to one and a half times this, and state it unless it is 1.
     pub cost: u64,
     /// The job stops for this long halfway, which does not count toward its time.

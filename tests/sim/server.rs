@@ -34,6 +34,7 @@ struct Books {
     /// Seconds into the job, and whether it was accepted, for each request.
     seen: Vec<(f64, bool)>,
     stranger_next: f64,
+    blocked_until: f64,
     rng: fastrand::Rng,
 }
 
@@ -54,6 +55,7 @@ impl Server {
             limiter,
             seen: Vec::new(),
             stranger_next: clock,
+            blocked_until: 0.0,
             rng,
         });
         Arc::new(Server {
@@ -122,11 +124,17 @@ impl Server {
             books.stranger_next += gap * (0.5 + books.rng.f64());
         }
         let is_unlucky = !self.queues && books.rng.f64() < scenario.random_refusals;
-        let fits = !is_unlucky && books.limiter.hit(now, cost);
+        let is_blocked = now < books.blocked_until;
+        let fits = !is_unlucky && !is_blocked && books.limiter.hit(now, cost);
+        if !fits && !is_blocked && !self.queues {
+            books.blocked_until = now + scenario.block.as_secs_f64();
+        }
         books.seen.push((now - self.clock, fits));
         let retry_in = (!fits).then(|| {
             if is_unlucky {
                 1.0
+            } else if now < books.blocked_until {
+                books.blocked_until - now
             } else {
                 books.limiter.retry_in(now, cost)
             }
@@ -142,9 +150,11 @@ impl Server {
             limit: scenario.limit,
             remaining,
             reset_in: books.limiter.reset_in(now),
+            window: scenario.window.as_secs_f64(),
         };
         let mut headers = scenario.dialect.headers(count, now);
-        if let Some(wait) = retry_in.filter(|_| scenario.dialect != Dialect::Nothing) {
+        let adds_wait = !matches!(scenario.dialect, Dialect::Nothing | Dialect::LateReset);
+        if let Some(wait) = retry_in.filter(|_| adds_wait) {
             headers.push(("retry-after", Rounding::Up.apply(wait)));
         }
         let status = if fits {

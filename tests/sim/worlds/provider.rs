@@ -172,6 +172,7 @@ impl Provider {
             limit: quota.limit,
             remaining: limiter.remaining(now) as u64,
             reset_in: limiter.reset_in(now),
+            window: quota.window,
         };
         let mut headers = quota.dialect.headers(count, now);
         if self.world.names_quotas && !headers.is_empty() {

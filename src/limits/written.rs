@@ -102,6 +102,21 @@ impl Limits {
         Cow::Owned(Log::of(spending, holder.span()))
     }
 
+    /// When the fallback share, if one is kept, lets a call of `cost` go.
+    fn share_allows_from(
+        &self,
+        holder: Holder,
+        log: &Log,
+        room: i64,
+        cost: i64,
+        now: Time,
+    ) -> Time {
+        let kept = (self.fallback.as_ref()).filter(|fallback| fallback.is_kept(now) && cost > 0);
+        kept.map_or(Time::PAST, |fallback| {
+            (fallback.allows_from(holder, log, room.max(cost), cost, now)).min(fallback.ends())
+        })
+    }
+
     pub fn check(&self, call: &Call, context: Context<'_>, wait: &mut Wait) -> Result<(), Denial> {
         let Context { rules, now, .. } = context;
         for charge in charges(call, rules, &self.averages).filter(|charge| charge.cost > 0) {
@@ -126,18 +141,15 @@ impl Limits {
             }
             let part = wait.draw_on(Part::Account(id), cost);
             let log = self.log(holder, limit, call.scope, context);
-            if let Some(fallback) = self
-                .fallback
-                .as_ref()
-                .filter(|fallback| fallback.is_kept(now))
-            {
-                let fits = fallback.allows_from(holder, &log, room.max(cost), cost, now);
-                wait.soft(fits.min(fallback.ends()), Reason::WrittenLimit, part);
-            }
             if context.store_decides {
                 wait.rests_on_estimates |= is_estimated(call, holder.unit);
                 continue;
             }
+            wait.soft(
+                self.share_allows_from(holder, &log, room, cost, now),
+                Reason::WrittenLimit,
+                part,
+            );
             let until = log.falls_to((room - cost).max(0), now, span);
             wait.soft(until, Reason::WrittenLimit, part);
             let is_estimated = is_estimated(call, holder.unit) && until > now;
@@ -201,18 +213,25 @@ impl Limits {
         let mut averages = std::mem::take(&mut self.averages);
         averages.resize(rules.limits.len(), AverageCost::default());
         let mut stated = smallvec::SmallVec::<[_; 2]>::new();
-        for Charge {
-            position,
-            limit,
-            holder,
-            cost,
-        } in charges(call, rules, &averages)
-        {
+        for charge in charges(call, rules, &averages) {
+            let Charge {
+                position,
+                limit,
+                holder,
+                cost,
+            } = charge;
             let (account, unit) = (holder.account_id(), holder.unit);
             if self.accounts.get(account).is_none() {
                 let first = self.log(holder, limit, call.scope, context).into_owned();
                 self.accounts.open(holder, || first);
             }
+            let not_before = match context.store_decides {
+                true => {
+                    let log = self.log(holder, limit, call.scope, context);
+                    self.share_allows_from(holder, &log, charge.room(call, rules), cost, now)
+                }
+                false => Time::PAST,
+            };
             self.change(account, now, |log, span| log.on_send(cost, now, span));
             self.last_expiry = self
                 .last_expiry
@@ -221,6 +240,7 @@ impl Limits {
                 unit,
                 account,
                 cost,
+                not_before,
             });
             stated.extend(call.stated_cost(unit).map(|cost| (position, cost)));
         }
@@ -403,12 +423,13 @@ impl Limits {
     pub fn add_needs(
         &mut self,
         call: &Call,
+        permit: &Permit,
         context: Context<'_>,
         needs: &mut Vec<Need>,
         updates: &mut Vec<Update>,
     ) {
         let Context { rules, now, .. } = context;
-        for charge in charges(call, rules, &self.averages) {
+        for (charge, spent) in charges(call, rules, &self.averages).zip(&permit.written) {
             let Charge {
                 limit,
                 holder,
@@ -421,6 +442,7 @@ impl Limits {
             needs.push(Need {
                 room: (cost > 0).then(|| charge.room(call, rules).max(cost)),
                 span: Some(holder.span()),
+                least_wait: spent.not_before - now,
                 // Spending that is about to expire may have done so by the time that the store looks.
                 is_in_use: spending
                     .last()
@@ -486,8 +508,9 @@ impl Limits {
 
     /// Keeps to a share of each limit until `ends`. The store grants no calls meanwhile if that is never.
     pub fn fall_back(&mut self, seat: Seat, ends: Time, context: Context<'_>) {
+        // The others may have stopped keeping to their shares since the store was last in reach, so the reckoning begins anew.
         self.fallback
-            .take_if(|fallback| !fallback.is_kept(context.now));
+            .take_if(|fallback| fallback.ends() != Time::NEVER);
         let begin = || {
             FallbackShare::begin(seat, &self.accounts, context.timing.usual(), context.now).into()
         };

@@ -65,4 +65,6 @@ pub(crate) struct Spent {
     pub unit: Id,
     pub account: Id,
     pub cost: i64,
+    /// A store is not to grant it before this, because the worker still keeps to its fallback share.
+    pub not_before: Time,
 }

@@ -243,23 +243,6 @@ impl Pacer {
         self.state.deferrals = None;
         self.state.share = seat.workers.max(1);
         self.fall_back(seat, Time::NEVER, now);
-        self.ask_anew(now);
-    }
-
-    /// Takes back all that has been asked of the store, and decides on every call again.
-    fn ask_anew(&mut self, now: Time) {
-        let Some(requests) = &mut self.sharing else {
-            return;
-        };
-        requests.asks.clear();
-        let mut returned = std::mem::take(&mut requests.doomed);
-        for (id, permit) in std::mem::take(&mut requests.asked).into_values().rev() {
-            self.state.on_no_answer(&permit, Ending::Unsent, now);
-            returned.push(id);
-        }
-        let queue = self.queue.take().unwrap_or_default();
-        self.take_back(queue, returned, now);
-        self.decide_all_again(now, |_| ());
     }
 
     /// The store is in reach, but may lack what happened of late, so it is told everything. Until the others have done
@@ -282,17 +265,25 @@ impl Pacer {
         for scope in Vec::from_iter(self.state.scopes.iter().map(|(scope, _)| scope)) {
             self.tell_of_scope(scope, now);
         }
-        self.ask_anew(now);
     }
 
+    /// Keeps to the seat's share of the written limits until `ends`. The calls that have been put to the store were admitted
+    /// without that share, so they are taken back first, and then every call is decided again.
     fn fall_back(&mut self, seat: Seat, ends: Time, now: Time) {
-        let Parts {
-            step,
-            scope,
-            limits,
-            ..
-        } = self.state.parts(Scope::NONE, now);
-        limits.fall_back(seat, ends, step.with(&scope.timing));
+        let Some(requests) = &mut self.sharing else {
+            return;
+        };
+        requests.asks.clear();
+        let mut returned = std::mem::take(&mut requests.doomed);
+        for (id, permit) in std::mem::take(&mut requests.asked).into_values().rev() {
+            self.state.on_no_answer(&permit, Ending::Unsent, now);
+            returned.push(id);
+        }
+        let parts = self.state.parts(Scope::NONE, now);
+        (parts.limits).fall_back(seat, ends, parts.step.with(&parts.scope.timing));
+        let queue = self.queue.take().unwrap_or_default();
+        self.take_back(queue, returned, now);
+        self.decide_all_again(now, |_| ());
     }
 
     fn tell_of_scope(&mut self, scope: Scope, now: Time) {

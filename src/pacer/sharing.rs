@@ -81,7 +81,7 @@ impl Pacer {
         }
         scope.budget.add_needs(call, &permit, context, &mut needs);
         let mut updates = Vec::new();
-        limits.add_needs(call, context, &mut needs, &mut updates);
+        limits.add_needs(call, &permit, context, &mut needs, &mut updates);
         requests.updates.extend(updates);
         requests.asks.push_back(Ask {
             seq: permit.seq,

@@ -79,6 +79,7 @@ impl Trouble {
             let mut redis = fleet.redis();
             redis.restore(contents);
             redis.is_down = true;
+            redis.generation += 1;
         }
         sleep(time).await;
         let mut redis = fleet.redis();

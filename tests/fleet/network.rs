@@ -2,7 +2,10 @@
 
 use std::{
     io,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicU32, Ordering},
+    },
     time::Duration,
 };
 
@@ -39,6 +42,8 @@ pub struct Redis {
     /// The chance that a request or reply is lost, late or repeated.
     pub noise: f64,
     pub commands: u64,
+    /// How often the server has been replaced, which breaks every connection.
+    pub generation: u32,
 }
 
 impl Redis {
@@ -55,6 +60,7 @@ impl Redis {
             stalled_until: Instant::now(),
             noise: 0.0,
             commands: 0,
+            generation: 0,
         };
         redis.restore(Contents::new());
         redis
@@ -111,6 +117,8 @@ pub struct Wire {
     one_way: Duration,
     /// Until then, all that is sent either way is lost.
     cut_until: Arc<Mutex<Instant>>,
+    /// The generation of the server that it last reached.
+    generation: Arc<AtomicU32>,
 }
 
 impl Wire {
@@ -119,6 +127,7 @@ impl Wire {
             redis,
             one_way: round_trip / 2,
             cut_until: Arc::new(Mutex::new(Instant::now())),
+            generation: Arc::default(),
         }
     }
 
@@ -147,6 +156,10 @@ impl Wire {
     }
 
     async fn round_trip(self, command: Cmd) -> RedisResult<Value> {
+        let generation = self.redis().generation;
+        if self.generation.swap(generation, Ordering::Relaxed) != generation {
+            return Err(io::Error::from(io::ErrorKind::ConnectionReset).into());
+        }
         self.travel().await;
         let stalled_until = self.redis().stalled_until;
         sleep_until(stalled_until).await;

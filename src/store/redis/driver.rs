@@ -207,6 +207,7 @@ impl Driver {
                 if reply.is_lost {
                     flushers.append(flushing);
                 }
+                session.note_breaks(self.0.link.client.breaks(), host.pacer_mut(), now);
                 let workers =
                     session.on_reply(sent, reply, imports, host.pacer_mut(), &policy.rules, now);
                 self.0.link.on_fleet_seen(workers);

@@ -42,6 +42,12 @@ end
 -- A request that comes again, or late, changes nothing.
 local host, worker = entry_at(1).state, entry_at(2).state
 if (worker.round or 0) >= request.round then return worker.round == request.round and worker.reply end
+-- A new primary's clock may be far behind, and nothing would expire until it had caught up.
+now = now + (host.shift or 0)
+if host.period and now < (host.period - 1) * LEASE then
+  host.shift, now = (host.shift or 0) + host.period * LEASE - now, host.period * LEASE
+  keep(1, now)
+end
 if not host.born or request.reset then
   host.born, host.epoch = host.born or now, request.reset and now or 0
   keep(1, now)
@@ -54,10 +60,13 @@ local period, seat = floor(now / LEASE), request.seat
 if request.period ~= period or is_lost then
   local seats = host.seats or ''
   for _ = 1, min(period - (host.period or period), 2) do seats = seats:gsub('p', '-'):gsub('n', 'p') end
-  if request.period == period - 1 and seats:sub(seat, seat) == 'p' and not is_lost then
-    seats = seats:sub(1, seat - 1) .. '-' .. seats:sub(seat + 1)
+  if is_lost and seat then
+    -- The worker's last word on the fleet stands, so that none takes itself for the first of a smaller one.
+    seats = seats .. ('n'):rep(request.workers - #seats)
+  else
+    if request.period == period - 1 and seats:sub(seat, seat) == 'p' then seats = seats:sub(1, seat - 1) .. '-' .. seats:sub(seat + 1) end
+    seat = seats:find('-', 1, true) or #seats + 1
   end
-  seat = seats:find('-', 1, true) or #seats + 1
   host.seats, host.period = (seats:sub(1, seat - 1) .. 'n' .. seats:sub(seat + 1)):gsub('%-+$', ''), period
   keep(1, now)
 end
@@ -356,6 +365,7 @@ end
 local function wait_for(counter, spec, need, ask)
   if (counter.held or 0) > now then return 'hold', counter.held - now, counter.held - now end
   if need.cost == 0 then return end
+  if need.least_wait then return 'limit', need.least_wait end
   local workers, ahead, absent = look_ahead(counter, ask.is_bulk)
   -- For its third call in this request, a worker must leave room for three calls of each that is ahead.
   ahead = ahead * (1 + counter.calls - spec.calls)

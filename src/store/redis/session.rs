@@ -29,13 +29,17 @@ use crate::{
 const RENEW_EVERY: Duration = Duration::from_secs(3);
 /// A worker that has heard from Redis within this time knows who else is at work.
 const FRESH_FOR: Duration = Duration::from_secs(12);
+/// A worker that has lost its seat may only be cut off, so it still counts as one of the fleet for this long.
+const ABSENCE: Duration = Duration::from_secs(60);
 /// Redis keeps a worker's last round for a minute, and a host for an hour.
 const ROUND_KEPT: Duration = Duration::from_secs(50);
 const HOST_KEPT: Duration = Duration::from_secs(3_000);
 /// A worker that has not asked again this long after it was told to no longer wants its place in line.
 const LEAVE_AFTER: Duration = Duration::from_millis(300);
-/// Once Redis is back, every worker at work has told it of its spending within this time.
-const TIME_TO_REPORT: Duration = Duration::from_millis(4_500);
+/// Once Redis is back, every worker at work has told it of its spending within this time, since all come every 9 s.
+const TIME_TO_REPORT: Duration = Duration::from_secs(10);
+/// If only this worker is cut off, the others leave it its share once it is this late.
+const TIME_TO_BE_MISSED: Duration = Duration::from_secs(1);
 /// After Redis has lost its keys, even a worker that was resting has noticed by then.
 const TIME_TO_NOTICE_LOSS: Duration = Duration::from_secs(60);
 /// The first worker in line asks four times in the time that an answer takes, but within these bounds.
@@ -58,7 +62,9 @@ struct Contact {
     epoch: i64,
     seat: u32,
     period: i64,
+    /// The size of the fleet, and when Redis last said that it was so large.
     workers: u32,
+    counted_at: Time,
     /// How far Redis's clock is ahead of ours, in microseconds.
     skew: i64,
 }
@@ -91,6 +97,8 @@ pub(super) struct Session {
     unconfirmed: Vec<Update>,
     /// Set while Redis is out of reach.
     alone_as: Option<Seat>,
+    /// How often the connection had broken at the last reply.
+    breaks: u32,
 }
 
 /// Making requests.
@@ -108,6 +116,7 @@ impl Session {
             next_leave: Time::NEVER,
             unconfirmed: Vec::new(),
             alone_as: None,
+            breaks: 0,
         }
     }
 
@@ -170,6 +179,7 @@ impl Session {
             epoch: contact.map(|contact| contact.epoch),
             seat: contact.map(|contact| contact.seat),
             period: contact.map(|contact| contact.period),
+            workers: contact.map_or(0, |contact| contact.workers),
             poll: micros(if answer_time.is_zero() {
                 POLLS.1 / 4
             } else {
@@ -309,6 +319,16 @@ fn tell(
 
 /// Taking in what becomes of them.
 impl Session {
+    /// A reply has come, and the connection has broken this often in all. After a break it may be from a replica that has lost
+    /// what the others spent last, and only they can tell. So a worker that was at work with them waits for their reports.
+    pub fn note_breaks(&mut self, breaks: u32, pacer: &mut Pacer, now: Time) {
+        let seat = self.seat(Assumed::Seen(1), now);
+        let has_broken = std::mem::replace(&mut self.breaks, breaks) != breaks;
+        if has_broken && !self.is_alone() && matches!(seat.view, View::Together { .. }) {
+            pacer.on_store_back(seat, now + TIME_TO_REPORT, now);
+        }
+    }
+
     /// `imports` has what earlier releases left of each of the request's scopes. Returns the size of the fleet.
     pub fn on_reply(
         &mut self,
@@ -328,6 +348,8 @@ impl Session {
             store: Time::from_micros(reply.now),
         };
         self.unconfirmed.clear();
+        let larger = (self.contact)
+            .filter(|last| last.workers > reply.workers && now - last.counted_at < ABSENCE);
         self.contact = Some(Contact {
             at: now,
             round: self.round,
@@ -335,7 +357,8 @@ impl Session {
             epoch: reply.epoch,
             seat: reply.seat,
             period: reply.period,
-            workers: reply.workers,
+            workers: larger.map_or(reply.workers, |last| last.workers),
+            counted_at: larger.map_or(now, |last| last.counted_at),
             skew: reply.now - now.as_micros(),
         });
         for (seq, grants) in &mut self.granted {
@@ -520,7 +543,9 @@ impl Session {
         let view = match workers {
             _ if now - at > FRESH_FOR => View::Stale,
             0 | 1 => View::Solitary,
-            _ => View::Together { shares_from: now },
+            _ => View::Together {
+                shares_from: now + TIME_TO_BE_MISSED,
+            },
         };
         Seat {
             workers: workers.max(1),

@@ -24,6 +24,7 @@ pub(super) struct Request {
     pub epoch: Option<i64>,
     pub seat: Option<u32>,
     pub period: Option<i64>,
+    pub workers: u32,
     pub reset: bool,
     /// How often the first worker in a line asks, where only an answer can end its wait.
     pub poll: Micros,
@@ -137,6 +138,8 @@ pub(super) struct Need {
     pub cost: i64,
     pub gap: Micros,
     pub scouts: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub least_wait: Option<Micros>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub room: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]

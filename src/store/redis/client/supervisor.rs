@@ -1,7 +1,10 @@
 //! The connection in use, which is made when it is first needed and again after a fault.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU32, Ordering},
+    },
     time::Duration,
 };
 
@@ -25,6 +28,7 @@ pub(in crate::store::redis) struct Client {
     current: Mutex<Option<Connection>>,
     /// Held while connecting. It has when that was last done.
     connecting: tokio::sync::Mutex<Option<Instant>>,
+    breaks: AtomicU32,
 }
 
 impl Client {
@@ -43,7 +47,13 @@ impl Client {
             topology,
             current: Mutex::new(connection),
             connecting: Default::default(),
+            breaks: AtomicU32::new(0),
         }
+    }
+
+    /// How often the connection has broken. It may lead to another server after each break. The count wraps.
+    pub fn breaks(&self) -> u32 {
+        self.breaks.load(Ordering::Relaxed)
     }
 
     pub async fn connect(&self) -> Result<(), Fault> {
@@ -72,7 +82,7 @@ impl Client {
     pub async fn send(&self, command: impl Fn() -> Cmd) -> Result<Value, Fault> {
         let connection = self.connection().await?;
         match connection.send(command()).await {
-            Err(Fault::Dropped(_)) => {}
+            Err(Fault::Dropped(_)) => _ = self.breaks.fetch_add(1, Ordering::Relaxed),
             result => return result,
         }
         // The user's connection and that to a cluster reconnect by themselves.
@@ -84,6 +94,7 @@ impl Client {
 
     /// Has the next command find the primary anew.
     pub fn on_fault(self: Arc<Self>) -> Extent {
+        self.breaks.fetch_add(1, Ordering::Relaxed);
         let mut current = lock(&self.current);
         if current.as_ref().is_some_and(|current| current.is_cluster) {
             tokio::spawn(self.clone().renew_cluster());

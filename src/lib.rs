@@ -117,3 +117,4 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[doc = include_str!("../docs/providers.md")]
 #[doc = include_str!("../docs/redis.md")]
 struct Manual;
+

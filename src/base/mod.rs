@@ -6,6 +6,7 @@ mod log;
 mod mark;
 mod reset;
 mod scouts;
+mod spacer;
 #[cfg(test)]
 pub(crate) mod testing;
 mod time;
@@ -18,6 +19,7 @@ pub(crate) use self::{
     mark::Mark,
     reset::Reset,
     scouts::Scouts,
+    spacer::Spacer,
     time::{Time, scale, seconds},
     trial::{FIRST_ALLOWANCE, Trial},
 };

@@ -1,14 +1,23 @@
-//! Finds the pace and the number of calls at once that a host bears, where it states no budget.
+//! Finds how fast a host may be called where it does not say: its *pace*, and how many calls it bears at once.
 //!
-//! `discovery` is the whole. The other files are its guesses, and the crawler's rules.
+//! Each scope has one [`Controller`]. It is `adaptive`, or under `Policy::crawler` it is a `crawler`. Both find the `pace` in the
+//! same way, and only the first has a `concurrency` window.
 
-mod cap;
-mod crawl;
-mod cycle;
-mod discovery;
+mod adaptive;
+mod concurrency;
+mod controller;
+mod crawler;
 mod pace;
-mod slow_start;
 
+pub(crate) use self::controller::{Cause, Controller, Outcome, Recovery, Traffic};
 #[cfg(feature = "redis")]
-pub(crate) use self::discovery::shared::ScopeTally;
-pub(crate) use self::discovery::{Discovery, Traffic};
+pub(crate) use self::pace::ScopeTally;
+use self::{adaptive::Adaptive, crawler::Crawler};
+use crate::model::Rules;
+
+pub(crate) fn controller_for(rules: &Rules) -> Box<dyn Controller> {
+    match rules.crawler {
+        true => Box::<Crawler>::default(),
+        false => Box::<Adaptive>::default(),
+    }
+}

@@ -187,6 +187,11 @@ impl Hold {
         !self.is_accepting && self.streak > 0 && !self.left_before_hold(permit)
     }
 
+    /// Whether a crawler has given the host up for good.
+    pub fn is_abandoned(&self) -> bool {
+        self.is_abandoned
+    }
+
     pub fn gave_up(&self, is_patient: bool) -> bool {
         let is_long_enough = self.streak >= GIVE_UP_REFUSALS || self.spent_calls >= GIVE_UP_CALLS;
         self.is_abandoned || self.streak >= PATIENT_REFUSALS || !is_patient && is_long_enough

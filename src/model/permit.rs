@@ -33,8 +33,6 @@ pub(crate) struct Permit {
     pub gap: Duration,
     /// The same for the previous departure under one quota: the quota that spaces it furthest, and by how much.
     pub quota_gap: Option<(Id, Duration)>,
-    /// The last call to have left when this one was admitted.
-    pub follows: Option<u64>,
     /// The probe gate that would hold its route.
     pub route_gate: Id,
     /// The probe gate that it passed as a scout.

@@ -112,12 +112,11 @@ pub(crate) struct NarrowAccount {
 pub(crate) struct Rise {
     /// About how many calls the host accepts at once.
     pub depth: i64,
-    /// How long the pace has kept calls waiting since a refusal last showed the limit.
+    /// How long the pace keeps calls waiting before it rises, and how long it has since it was last set.
+    pub rest: Duration,
     pub kept: Duration,
-    /// A refusal has come since then that the pace does not explain, so single refusals may be chance.
-    pub has_met_chance: bool,
-    /// The time for each call in the last cycle.
-    pub last_gap: Duration,
-    /// The time for each call in the cycle that started the pace.
-    pub first_gap: Duration,
+    /// The rate in calls a second before the last refusal changed it, until the next shows whether that was right.
+    pub changed_from: Option<f64>,
+    /// The last rate that was tried and proved too fast, or 0.
+    pub too_fast: f64,
 }

@@ -113,7 +113,7 @@ impl Pacer {
         let scope = self.state.scopes.get(scope);
         match scope.timing.usual() {
             Duration::ZERO if scope.in_flight > 0 => {
-                (now - scope.last_admitted).max(FIRST_ANSWER_TIME)
+                (now - scope.spacer.last()).max(FIRST_ANSWER_TIME)
             }
             Duration::ZERO => FIRST_ANSWER_TIME,
             usual => usual,
@@ -172,7 +172,7 @@ impl Pacer {
         let caps = scope
             .places(call.bulk, step)
             .into_iter()
-            .chain(scope.discovery.cap(step.rules, now));
+            .chain(scope.controller.cap(now));
         if let Some(cap) = caps.min() {
             let taken = i64::from(scope.places_taken());
             let stay = self

@@ -63,7 +63,7 @@ impl Pacer {
     #[inline]
     pub fn open_scope(&mut self, scope: Scope, now: Time) -> bool {
         let is_new = scope != Scope::NONE && !self.state.scopes.others.contains_key(&scope);
-        self.state.scopes.get_mut(scope).last_used = now;
+        self.state.scope_mut(scope).last_used = now;
         is_new
     }
 
@@ -89,8 +89,7 @@ impl Pacer {
             self.next_order += 1;
         }
         self.state
-            .scopes
-            .get_mut(call.scope)
+            .scope_mut(call.scope)
             .budget
             .widen_ids(&call.route);
         // The short path: nobody waits, there is no store to ask, and the rules say go.
@@ -223,13 +222,13 @@ impl Pacer {
 
     /// The call of this permit has been answered, and keeps its place until [`end_stream`](Pacer::end_stream).
     pub fn start_stream(&mut self, permit: &Permit, now: Time) -> Stream {
-        let scope = self.state.scopes.get_mut(permit.scope);
+        let scope = self.state.scope_mut(permit.scope);
         scope.bulk_places += u32::from(permit.is_bulk);
         scope.streams.start(permit, now)
     }
 
     pub fn end_stream(&mut self, stream: Stream, now: Time) {
-        let scope = self.state.scopes.get_mut(stream.scope);
+        let scope = self.state.scope_mut(stream.scope);
         scope.bulk_places -= u32::from(stream.is_bulk);
         scope.streams.end(stream, now);
         self.on_place_freed(stream.seq);
@@ -285,7 +284,7 @@ impl Pacer {
     /// The host's robots.txt asks for this time between the scope's calls.
     #[cfg(feature = "robots")]
     pub fn ask_for_gap(&mut self, scope: Scope, gap: Duration) {
-        if std::mem::replace(&mut self.state.scopes.get_mut(scope).asked_gap, gap) != gap {
+        if std::mem::replace(&mut self.state.scope_mut(scope).asked_gap, gap) != gap {
             self.tell(|| Update::Learned(scope));
             self.on_change(scope, [].into_iter());
         }
@@ -348,7 +347,7 @@ impl Pacer {
             .state
             .hold
             .as_ref()
-            .is_some_and(|hold| step.rules.crawler && hold.gave_up(false));
+            .is_some_and(|hold| hold.is_abandoned());
         let of_host = if is_abandoned {
             Time::NEVER
         } else {

@@ -6,11 +6,9 @@ use http::StatusCode;
 
 use super::scope::{ScopeState, Step};
 use crate::{
-    base::Time,
+    control::{Cause, Outcome},
     hold::{Blame, GIVE_UP_REFUSALS, Prospect},
-    model::{
-        Answer, AnswerKind, Call, History, HoldCovers, Permit, Rules, hold_length, with_jitter,
-    },
+    model::{Answer, AnswerKind, Call, History, HoldCovers, Permit, hold_length, with_jitter},
     quota::Shortage,
 };
 
@@ -67,7 +65,7 @@ impl ScopeState {
         shortage: &Shortage,
     ) -> Refusal {
         let Refused { call, answer, step } = refused;
-        let Step { rules, now, .. } = step;
+        let rules = step.rules;
         let stated = refused.stated_wait(shortage.reset_in);
         // A 403 may be for permission whatever its count says, and then no wait would cure it.
         let awaits_refill =
@@ -83,13 +81,14 @@ impl ScopeState {
             is_final: shortage.is_too_large() || is_too_far,
             ..Refusal::default()
         };
-        self.discovery.on_refusal(permit, now);
         if shortage.is_stated_too_large() && answer.signals.retry_after.is_none() {
+            self.on_end(permit, Outcome::Refused(Cause::Incidental), step);
             // The host would refuse this call whenever it came, so others need not wait.
             self.hold.on_accepted(permit);
             return refusal;
         }
         if holds_part {
+            self.on_end(permit, Outcome::Refused(Cause::Incidental), step);
             // The host itself is answering, so other calls need not wait for another scout.
             self.hold.on_accepted(permit);
             return self.hold_part(refused, stated, shortage, refusal);
@@ -97,7 +96,11 @@ impl ScopeState {
 
         let is_explained = shortage.explains_refusal() || answer.kind == AnswerKind::Unavailable;
         let blame = self.hold.blame(permit, call.history, is_explained);
-        self.weigh_as_evidence(permit, blame, is_explained, rules, now);
+        self.on_end(
+            permit,
+            Outcome::Refused(self.cause(permit, blame, is_explained)),
+            step,
+        );
         if self.hold.is_scout(permit) {
             refusal.history.as_scout = call.history.as_scout.saturating_add(1);
         }
@@ -164,28 +167,14 @@ impl ScopeState {
     }
 
     /// Only a refusal that nothing else explains is evidence of a rate or a cap that the host does not state.
-    fn weigh_as_evidence(
-        &mut self,
-        permit: &Permit,
-        blame: Blame,
-        is_explained: bool,
-        rules: &Rules,
-        now: Time,
-    ) {
-        let (in_flight, is_scout) = (self.in_flight + 1, self.hold.is_scout(permit));
+    fn cause(&self, permit: &Permit, blame: Blame, is_explained: bool) -> Cause {
         let has_other_cause = is_explained || self.hold.refuses_only(permit.route);
-        match blame {
-            Blame::NewBurst if rules.crawler => self
-                .discovery
-                .on_crawler_refused(permit, in_flight, is_scout, now),
-            Blame::NewBurst if has_other_cause => self.discovery.on_explained_hold(),
-            Blame::NewBurst => self
-                .discovery
-                .on_new_burst(permit, in_flight, is_scout, now),
-            Blame::SameBurst if !has_other_cause => {
-                self.discovery.on_same_burst(permit.level, in_flight, now)
-            }
-            Blame::SameBurst | Blame::Own => {}
+        match (blame, has_other_cause) {
+            (Blame::NewBurst, true) => Cause::Explained,
+            (Blame::NewBurst, false) if self.hold.is_scout(permit) => Cause::ScoutTooSoon,
+            (Blame::NewBurst, false) => Cause::Unknown,
+            (Blame::SameBurst, false) => Cause::SameBurst,
+            (Blame::SameBurst, true) | (Blame::Own, _) => Cause::Incidental,
         }
     }
 

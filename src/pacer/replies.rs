@@ -146,7 +146,7 @@ impl Pacer {
             imported,
         } in reply.scopes
         {
-            self.state.scopes.get_mut(scope).version = Some(version);
+            self.state.scope_mut(scope).version = Some(version);
             for snapshot in stored.iter().chain(&imported) {
                 self.adopt(scope, snapshot, now);
                 self.changed.push(scope);
@@ -183,8 +183,7 @@ impl Pacer {
         for id in returned.into_iter().rev() {
             let call = queue.call(id);
             self.state
-                .scopes
-                .get_mut(call.scope)
+                .scope_mut(call.scope)
                 .budget
                 .widen_ids(&call.route);
             self.enlist(&mut queue, id, now);
@@ -216,7 +215,7 @@ impl Pacer {
                     was_spaced,
                     known_hold: scope.hold.until(),
                 };
-                scope.discovery.hear(heard, now);
+                scope.controller.hear(heard, now);
                 scope.hold_until(tally.held_until, step);
                 scope.hold.hear_streak(tally.streak, step.rules, now);
             }
@@ -289,8 +288,7 @@ impl Pacer {
     fn tell_of_scope(&mut self, scope: Scope, now: Time) {
         let (mut updates, state) = (Vec::new(), self.state.scopes.get(scope));
         state.budget.tell_all(scope, now, &mut updates);
-        let is_learned = state.budget.is_stated()
-            || !state.discovery.gap(false, &self.state.rules, now).is_zero();
+        let is_learned = state.budget.is_stated() || !state.controller.gap(false, now).is_zero();
         updates.extend(is_learned.then_some(Update::Learned(scope)));
         updates.into_iter().for_each(|update| self.tell(|| update));
         self.tell_of_holds(scope, now);

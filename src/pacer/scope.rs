@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{staleness::Staleness, streams::Streams};
 use crate::{
-    base::{Mark, Time},
-    control::{Discovery, Traffic},
+    base::{Mark, Spacer, Time},
+    control::{Controller, Outcome, Recovery, Traffic, controller_for},
     hold::Hold,
     model::{
         Answer, AnswerKind, Call, Context, Denial, Ending, Observation, Part, Permit, Reason,
@@ -59,11 +59,11 @@ impl<'a> Step<'a> {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug)]
 pub(super) struct ScopeState {
     pub hold: Hold,
     pub budget: Budget,
-    pub discovery: Discovery,
+    pub controller: Box<dyn Controller>,
     pub timing: Timing,
     pub staleness: Staleness,
     pub in_flight: u32,
@@ -74,11 +74,7 @@ pub(super) struct ScopeState {
     /// How many attempts it has had, and how many it had when its latest hold began.
     pub sent: u64,
     pub sent_before_hold: u64,
-    /// When the last call was admitted, and the one before it.
-    pub last_admitted: Time,
-    admitted_before: Time,
-    /// The last call whose departure was confirmed.
-    last_departed: Option<Mark>,
+    pub spacer: Spacer,
     pub last_used: Time,
     /// The gap that the host asks for in its robots.txt.
     pub asked_gap: Duration,
@@ -88,6 +84,27 @@ pub(super) struct ScopeState {
 }
 
 impl ScopeState {
+    pub fn new(rules: &Rules) -> ScopeState {
+        ScopeState {
+            hold: Hold::default(),
+            budget: Budget::default(),
+            controller: controller_for(rules),
+            timing: Timing::default(),
+            staleness: Staleness::default(),
+            in_flight: 0,
+            streams: Streams::default(),
+            unwatched: Unwatched::default(),
+            bulk_places: 0,
+            sent: 0,
+            sent_before_hold: 0,
+            spacer: Spacer::default(),
+            last_used: Time::PAST,
+            asked_gap: Duration::ZERO,
+            version: None,
+            granted: None,
+        }
+    }
+
     pub fn least_gap(&self, step: Step<'_>) -> Duration {
         match step.rules.min_gap.max(self.asked_gap) {
             Duration::ZERO => Duration::ZERO,
@@ -95,12 +112,13 @@ impl ScopeState {
         }
     }
 
-    fn traffic(&self, call: &Call, has_budget: bool) -> Traffic {
+    fn traffic(&self, has_budget: bool, step: Step<'_>) -> Traffic {
         Traffic {
             in_flight: self.in_flight,
+            last_sent: self.spacer.last(),
+            held_until: self.hold.until().max(step.host_held_until),
             has_budget,
             is_scouting: self.hold.is_scouting(),
-            is_to_blame: call.history.is_to_blame,
         }
     }
 
@@ -114,16 +132,11 @@ impl ScopeState {
                 _ => Err(denial),
             };
         }
-        if rules.crawler {
-            self.discovery
-                .check_crawler(call, self.in_flight, now, wait)?;
-        }
         let has_budget = self.budget.check(call, context, wait)?;
-        self.discovery
-            .check(self.traffic(call, has_budget), context, wait);
+        (self.controller).check(call, self.traffic(has_budget, step), context, wait)?;
         if !step.store_decides {
             wait.firm(
-                self.last_admitted + self.least_gap(step),
+                self.spacer.last() + self.least_gap(step),
                 Reason::Pace,
                 Part::Scope,
             );
@@ -184,7 +197,6 @@ impl ScopeState {
             granted_for: None,
             gap: self.least_gap(step),
             quota_gap: None,
-            follows: self.last_departed.map(|last| last.seq),
             route_gate: call.route.gate(),
             gate: None,
             is_test: false,
@@ -198,13 +210,7 @@ impl ScopeState {
     pub fn charge(&mut self, call: &Call, permit: &mut Permit, step: Step<'_>) {
         let context = step.with(&self.timing);
         let has_budget = self.budget.on_send(call, permit, context);
-        if step.rules.crawler {
-            self.discovery.on_crawler_send(permit, self.in_flight);
-        }
-        let held_until = self.hold.until().max(step.host_held_until);
-        let leave = (self.discovery).on_send(self.traffic(call, has_budget), held_until, context);
-        permit.is_over_cap = leave.is_over_cap;
-        permit.gap = permit.gap.max(leave.gap);
+        (self.controller).on_send(permit, self.traffic(has_budget, step), context);
         if step.store_decides {
             // The store's slots are a gap apart, but its replies do not all take the same time.
             permit.gap /= 2;
@@ -213,27 +219,19 @@ impl ScopeState {
         self.sent += 1;
         self.in_flight += 1;
         self.bulk_places += u32::from(call.bulk);
-        self.admitted_before = self.last_admitted;
-        self.last_admitted = step.now;
+        self.spacer.on_admitted(permit.mark());
     }
 
     /// Whether nothing has happened here since the permit was given that would have kept its call back.
     pub fn still_allows(&self, permit: &Permit, now: Time) -> bool {
-        // A departure from before the call's admission was allowed for then. Only a later one can be too close.
-        let later = self
-            .last_departed
-            .filter(|last| Some(last.seq) != permit.follows);
-        let is_too_close = later.is_some_and(|last| now < last.at + permit.gap);
-        !is_too_close && self.hold.allows(permit, now) && self.budget.allows(permit, now)
+        self.spacer.allows(permit.seq, permit.gap, now)
+            && self.hold.allows(permit, now)
+            && self.budget.allows(permit, now)
     }
 
-    pub fn on_departure(&mut self, permit: &Permit, now: Time) {
-        self.last_departed = Some(Mark {
-            seq: permit.seq,
-            at: now,
-        });
-        self.last_admitted = self.last_admitted.max(now);
-        self.budget.on_departure(permit, now);
+    pub fn on_departure(&mut self, permit: &Permit, step: Step<'_>) {
+        self.spacer.on_departure(step.next_mark());
+        self.budget.on_departure(permit, step.next_mark());
     }
 
     /// Takes a permit out of flight.
@@ -242,40 +240,30 @@ impl ScopeState {
         self.unwatched.calls -= u32::from(permit.seq < self.unwatched.before.seq);
         self.bulk_places -= u32::from(permit.is_bulk);
         self.last_used = now;
-        self.discovery.on_landed(permit, now);
     }
 
     /// An attempt that has landed never left, so the next need not keep a gap after it.
     pub fn on_unsent(&mut self, permit: &Permit) {
-        let was_latest = permit.seq_in_scope + 1 == self.sent;
-        if was_latest {
-            let last_departed = self.last_departed.map_or(Time::PAST, |last| last.at);
-            self.last_admitted = self.admitted_before.max(last_departed);
-            self.sent -= 1;
-        }
-        self.discovery.on_refund(permit, was_latest);
+        self.sent -= u64::from(permit.seq_in_scope + 1 == self.sent);
+        self.spacer.on_unsent(permit.seq);
+    }
+
+    /// Tells the controller how an attempt that has landed ended.
+    pub fn on_end(&mut self, permit: &Permit, outcome: Outcome, step: Step<'_>) {
+        let (in_flight, context) = (self.in_flight + 1, step.with(&self.timing));
+        (self.controller).on_end(permit, outcome, in_flight, step.next_seq, context);
     }
 
     /// An attempt that has landed will have no answer.
     pub fn on_no_answer(&mut self, permit: &Permit, ending: Ending, step: Step<'_>) {
-        let Step {
-            rules,
-            now,
-            next_seq,
-            ..
-        } = step;
         self.hold.on_no_news(permit.seq);
-        self.budget
-            .on_no_answer(permit, ending != Ending::Unsent, now);
-        match ending {
-            Ending::Dropped if rules.crawler => {
-                (self.discovery).on_crawler_dropped(permit, next_seq, self.timing.usual(), now)
-            }
-            Ending::Failed if rules.crawler => {
-                self.discovery.on_crawler_failed(permit, next_seq, now)
-            }
-            _ => {}
-        }
+        (self.budget).on_no_answer(permit, ending != Ending::Unsent, step.now);
+        let outcome = match ending {
+            Ending::Unsent => Outcome::Unsent,
+            Ending::Dropped => Outcome::Dropped,
+            Ending::Failed => Outcome::Failed,
+        };
+        self.on_end(permit, outcome, step);
     }
 
     /// Learns how long the host takes and what its clock says.
@@ -312,19 +300,19 @@ impl ScopeState {
 
     /// Any answer that is no refusal. Returns whether it has shown a pace where none was known.
     pub fn on_accepted(&mut self, permit: &Permit, answer: &Answer, step: Step<'_>) -> bool {
-        let Step { rules, now, .. } = step;
-        let mut has_new_pace = false;
-        if self.hold.on_accepted(permit) {
-            has_new_pace =
-                (self.discovery).on_recovery(permit, self.hold.until(), self.sent_before_hold, now);
-        }
-        self.discovery
-            .on_accepted(permit, self.in_flight + 1, rules, now);
-        match answer.kind {
-            _ if !rules.crawler => {}
-            AnswerKind::ServerError => self.discovery.on_crawler_failed(permit, step.next_seq, now),
-            _ => self.discovery.on_crawler_answered(permit, now),
-        }
+        let has_new_pace = self.hold.on_accepted(permit) && {
+            let recovery = Recovery {
+                held_until: self.hold.until(),
+                scouted: permit.admitted,
+                held_from: self.sent_before_hold,
+            };
+            self.controller.on_recovery(recovery, step.now)
+        };
+        let outcome = match answer.kind {
+            AnswerKind::ServerError => Outcome::ServerError,
+            _ => Outcome::Accepted,
+        };
+        self.on_end(permit, outcome, step);
         has_new_pace
     }
 
@@ -338,23 +326,22 @@ impl ScopeState {
     }
 
     /// Forgets all that was learned. Calls in flight still count as such.
-    pub fn forget(&mut self) {
+    pub fn forget(&mut self, rules: &Rules) {
         self.timing = Timing::default();
         self.staleness = Staleness::default();
         self.hold = Hold::default();
-        self.discovery = Discovery::default();
+        self.controller = controller_for(rules);
         self.budget = Budget::default();
         self.granted = None;
     }
 
     /// Until when dropping this state could send a call that it would have kept back.
     pub fn matters_until(&self, step: Step<'_>) -> Time {
-        let is_given_up = step.rules.crawler && self.hold.gave_up(false)
-            || self.discovery.has_given_up_failing(step.rules);
+        let is_given_up = self.hold.is_abandoned() || self.controller.has_given_up();
         if is_given_up || self.places_taken() > 0 {
             return Time::NEVER;
         }
-        let spaced = self.last_admitted + self.least_gap(step);
+        let spaced = self.spacer.last() + self.least_gap(step);
         self.hold
             .until()
             .max(self.budget.matters_until())

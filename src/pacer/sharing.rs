@@ -59,14 +59,15 @@ impl Pacer {
             return Some(permit);
         }
         let (rules, context) = (step.rules, step.with(&scope.timing));
-        let crawl_width = rules.crawler.then(|| scope.discovery.crawl_width(0, now));
         // The call itself is among the bulk calls by now, so it gets no place beyond their share.
         let places = scope.places(call.bulk, step).map(|places| places.max(1));
-        let paced = scope
-            .discovery
-            .gap(scope.budget.binds(call, now), rules, now);
+        let paced = scope.controller.gap(scope.budget.binds(call, now), now);
         let mut needs = vec![Need {
-            room: places.into_iter().chain(crawl_width).min().map(i64::from),
+            room: places
+                .into_iter()
+                .chain(scope.controller.shared_cap())
+                .min()
+                .map(i64::from),
             gap: scope.least_gap(step).max(paced),
             needs_scout: !rules.starts_at_full_speed,
             ..Need::new(Counter::of(Part::Scope, call.scope), 1)

@@ -25,7 +25,7 @@ impl Pacer {
             ..Snapshot::default()
         };
         state.budget.save(&mut snapshot);
-        state.discovery.save(&mut snapshot, &self.state.rules);
+        state.controller.save(&mut snapshot);
         snapshot
     }
 
@@ -40,7 +40,7 @@ impl Pacer {
         scope.hold_until(snapshot.held_until, step);
         scope.asked_gap = snapshot.asked_gap;
         scope.budget.adopt(snapshot, now);
-        scope.discovery.adopt(snapshot, step.rules, now);
+        scope.controller.adopt(snapshot, now);
     }
 }
 

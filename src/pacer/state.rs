@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     base::Time,
+    control::controller_for,
     hold::{Hold, Prospect, ScoutRank},
     limits::Limits,
     model::{
@@ -39,7 +40,7 @@ pub(super) struct State {
     pub share: u32,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Scopes {
     unscoped: ScopeState,
     pub others: HashMap<Scope, Box<ScopeState>>,
@@ -52,10 +53,11 @@ impl Scopes {
         other.flatten().map_or(&self.unscoped, |state| state)
     }
 
-    pub fn get_mut(&mut self, scope: Scope) -> &mut ScopeState {
+    /// Makes the scope known if it is not.
+    fn open(&mut self, scope: Scope, rules: &Rules) -> &mut ScopeState {
         match scope {
             Scope::NONE => &mut self.unscoped,
-            scope => self.others.entry(scope).or_default(),
+            scope => (self.others.entry(scope)).or_insert_with(|| ScopeState::new(rules).into()),
         }
     }
 
@@ -90,14 +92,21 @@ impl State {
     pub fn new(rules: Arc<Rules>) -> State {
         State {
             hold: first_hold(&rules),
+            scopes: Scopes {
+                unscoped: ScopeState::new(&rules),
+                others: HashMap::default(),
+            },
             rules,
-            scopes: Scopes::default(),
             limits: Limits::default(),
             next_seq: 0,
             first_seq: 0,
             deferrals: None,
             share: 1,
         }
+    }
+
+    pub fn scope_mut(&mut self, scope: Scope) -> &mut ScopeState {
+        self.scopes.open(scope, &self.rules)
     }
 
     pub fn step(&self, now: Time) -> Step<'_> {
@@ -129,7 +138,7 @@ impl State {
                 share,
                 store_decides,
             },
-            scope: self.scopes.get_mut(scope),
+            scope: self.scopes.open(scope, &self.rules),
             hold: &mut self.hold,
             limits: &mut self.limits,
         }
@@ -191,7 +200,7 @@ impl State {
             limits,
         } = self.parts(permit.scope, now);
         if is_fresh {
-            scope.on_departure(permit, now);
+            scope.on_departure(permit, step);
             return true;
         }
         if !scope.still_allows(permit, now)
@@ -205,7 +214,7 @@ impl State {
         };
         permit.departed = permit.departed.max(now);
         if fits {
-            scope.on_departure(permit, now);
+            scope.on_departure(permit, step);
         }
         fits
     }
@@ -331,6 +340,9 @@ impl State {
         self.hold
             .iter_mut()
             .for_each(|hold| hold.on_new_rules(&rules));
+        if rules.crawler != self.rules.crawler {
+            (self.scopes.iter_mut()).for_each(|scope| scope.controller = controller_for(&rules));
+        }
         if rules.max_concurrency.is_some() && self.rules.max_concurrency.is_none() {
             let next = self.step(now).next_mark();
             self.scopes
@@ -366,7 +378,9 @@ impl State {
     pub fn forget(&mut self) {
         self.first_seq = self.next_seq;
         self.hold = first_hold(&self.rules);
-        self.scopes.iter_mut().for_each(ScopeState::forget);
+        self.scopes
+            .iter_mut()
+            .for_each(|scope| scope.forget(&self.rules));
         self.deferrals
             .iter_mut()
             .for_each(|deferrals| **deferrals = Deferrals::default());

@@ -14,14 +14,10 @@ use crate::{
 impl ScopeState {
     /// The time between calls that is kept whatever the quotas allow.
     pub(super) fn gap(&self, step: Step<'_>) -> Duration {
-        let has_budget = self.budget.is_stated();
-        let gap = self
-            .least_gap(step)
-            .max(self.discovery.gap(has_budget, step.rules, step.now));
-        match step.rules.crawler && !has_budget {
-            true => gap.max(self.discovery.gap_by_answer_time()),
-            false => gap,
-        }
+        (self.least_gap(step)).max(
+            self.controller
+                .expected_gap(self.budget.is_stated(), step.now),
+        )
     }
 }
 
@@ -81,7 +77,7 @@ impl Pacer {
             .state
             .scopes
             .iter()
-            .filter_map(|(_, scope)| scope.discovery.cap(rules, now));
+            .filter_map(|(_, scope)| scope.controller.cap(now));
         guessed.chain(rules.max_concurrency).min()
     }
 
@@ -93,7 +89,7 @@ impl Pacer {
             .as_ref()
             .is_some_and(|hold| hold.gave_up(rules.patient))
             || scopes.any(|(_, scope)| {
-                scope.hold.gave_up(rules.patient) || scope.discovery.has_given_up_failing(rules)
+                scope.hold.gave_up(rules.patient) || scope.controller.has_given_up()
             })
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Budget, guess::Likeness, meter::Meter, routes::Lookup};
 use crate::{
-    base::{FIRST_ALLOWANCE, Id, Time},
+    base::{FIRST_ALLOWANCE, Id, Mark, Time},
     model::{Backlog, Call, Context, CountedBy, Denial, Estimate, Permit, Route, Wait},
 };
 
@@ -248,9 +248,9 @@ impl Budget {
     }
 
     /// A call that was admitted earlier leaves.
-    pub fn on_departure(&mut self, permit: &Permit, now: Time) {
+    pub fn on_departure(&mut self, permit: &Permit, next: Mark) {
         if let Some(meter) = permit.quota_gap.and_then(|(id, _)| self.meters.get_mut(id)) {
-            meter.on_spaced_departure(now);
+            meter.on_spaced_departure(next);
         }
     }
 }

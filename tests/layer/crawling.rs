@@ -177,7 +177,7 @@ async fn subdomains_behind_one_limit_lose_nothing_as_a_group() {
             .iter()
             .all(|reply| reply.as_ref().is_ok_and(|page| page.status() == 200))
     );
-    assert_within(server.now(), 1_140.0, 2_250.0);
+    assert_within(server.now(), 1_140.0, 1_300.0);
 }
 
 #[tokio::test(start_paused = true)]

@@ -92,7 +92,7 @@ async fn the_pace_carries_over_but_the_cap_and_giving_up_do_not() {
     while client.send(get("/")).await.is_ok() {}
     drop(client);
     in_turn(&run(&path, Policy::crawler(), &server), "/", 2).await;
-    assert_within(server.gaps()[3], 8.0, 8.01);
+    assert_within(server.gaps()[3], 4.0, 4.01);
 }
 
 #[tokio::test(start_paused = true)]

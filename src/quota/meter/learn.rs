@@ -56,7 +56,7 @@ impl Meter {
             .saturating_mul(seen.in_flight.into())
             .min(amount(u64::MAX));
         meter.spend(others, Basis::Credit, seen.context.now);
-        meter.last_charged = Some(seen.permit.mark());
+        meter.spacer.on_admitted(seen.permit.mark());
         if !meter.terms.counts_requests() && meter.stated_cost(seen.call).is_some() {
             meter.costs.on_stated_cost(
                 seen.call.cost_key(),
@@ -264,7 +264,7 @@ impl Meter {
             reset,
             unseen,
             has_cross_traffic: self.cross_traffic.trial(evidence.window, now).is_some(),
-            is_latest_call: self.last_charged.is_some_and(|last| last.seq == permit.seq),
+            is_latest_call: self.spacer.is_last(permit.seq),
         };
         self.ledger.on_count(count, charge, seen);
         if is_newest && (reset.is_none() || evidence.is_refusal) {
@@ -331,7 +331,7 @@ impl Meter {
     pub fn was_guessing(&self, seen: &Observation<'_>) -> bool {
         let Some(charge) = self.charge(seen.permit) else {
             // Its route was guessed not to draw on a quota that we knew to be low.
-            return self.last_charged.is_some();
+            return self.spacer.last() > Time::PAST;
         };
         let has_guessed_costs = self.costs.has_dear_route() || self.costs.has_sent_free_calls();
         let may_be_other_count =

@@ -16,7 +16,7 @@ use super::{
     uncounted::Uncounted,
 };
 use crate::{
-    base::{Id, Log, Mark, Span, Time},
+    base::{Id, Log, Mark, Spacer, Span, Time},
     headers::Bucket,
     model::{
         Basis, Call, Charge, Context, Kind, Permit, QuotaView, Terms, exchange::Granted, snapshot,
@@ -33,11 +33,7 @@ pub(super) struct Meter {
     /// then was charged.
     born_seq: u64,
     born_cost: i64,
-    /// The last call charged, and when the one before it was, in case the last never leaves.
-    last_charged: Option<Mark>,
-    charged_before: Time,
-    /// When a call last left that this quota spaces.
-    last_departed: Time,
+    spacer: Spacer,
     /// The server's name for the quota, which no store keeps.
     bucket: Option<Bucket>,
     /// A scout that left at the end of the stated window was refused, so resets beyond it are true.
@@ -69,9 +65,7 @@ impl Meter {
             held_until: Time::PAST,
             born_seq: 0,
             born_cost: 1,
-            last_charged: None,
-            charged_before: Time::PAST,
-            last_departed: Time::PAST,
+            spacer: Spacer::default(),
             bucket: None,
             has_long_resets: false,
             has_taken_oversized: false,
@@ -137,7 +131,7 @@ impl Meter {
     pub fn last_relevant(&self) -> Time {
         self.ledger
             .stated_at()
-            .max(self.last_charged_at())
+            .max(self.spacer.last())
             .max(self.blocks_until())
     }
 
@@ -161,10 +155,6 @@ impl Meter {
             Kind::Counted => self.outlook.span(&self.terms),
             _ => self.uncounted.kept_span(self.terms.window),
         }
-    }
-
-    fn last_charged_at(&self) -> Time {
-        self.last_charged.map_or(Time::PAST, |last| last.at)
     }
 
     fn could_hold(&self, cost: i64) -> bool {
@@ -271,8 +261,7 @@ impl Meter {
             self.costs
                 .on_stated_cost(call.cost_key(), cost, self.span().window, now);
         }
-        self.charged_before = self.last_charged_at();
-        self.last_charged = Some(permit.mark());
+        self.spacer.on_admitted(permit.mark());
         permit.charges.push(self.spend(cost, basis, now));
     }
 
@@ -301,30 +290,21 @@ impl Meter {
             self.ledger.stated_at() > permit.admitted && self.ledger.remaining() < charge.cost;
         let has_lost_credit =
             self.terms.kind == Kind::Counted && charge.basis == Basis::Credit && has_emptied;
-        // A departure from before the call's admission was allowed for then. Only a later one can be too close.
-        let is_too_close = permit.quota_gap.is_some_and(|(meter, gap)| {
-            meter == self.id()
-                && self.last_departed > permit.admitted
-                && now < self.last_departed + gap
+        let is_too_close = (permit.quota_gap).is_some_and(|(meter, gap)| {
+            meter == self.id() && !self.spacer.allows(permit.seq, gap, now)
         });
         self.held_until <= now && !has_lost_credit && !is_too_close
     }
 
-    pub fn on_spaced_departure(&mut self, now: Time) {
-        self.last_departed = now;
+    pub fn on_spaced_departure(&mut self, next: Mark) {
+        self.spacer.on_departure(next);
     }
 
     /// A call that was charged here surely did not count: it never left, or another quota or a cache took it.
     pub fn refund(&mut self, charge: &Charge, permit: &Permit, now: Time) {
         self.ledger.refund(charge, permit.seq);
         self.log.on_refund(charge.cost, permit.admitted);
-        if let Some(last) = self
-            .last_charged
-            .as_mut()
-            .filter(|last| last.seq == permit.seq)
-        {
-            last.at = self.charged_before;
-        }
+        self.spacer.on_unsent(permit.seq);
         self.on_no_count(charge, permit, now);
     }
 

@@ -82,7 +82,7 @@ impl Meter {
         Demand {
             cost,
             reserve,
-            last_charged: self.last_charged_at(),
+            last_charged: self.spacer.last(),
         }
     }
 
@@ -282,7 +282,7 @@ impl Meter {
 
     /// No wait for a quota is longer than `max_hold`.
     fn bounded(&self, until: Time, context: Context<'_>) -> Time {
-        until.min(self.ledger.stated_at().max(self.last_charged_at()) + context.rules.max_hold)
+        until.min(self.ledger.stated_at().max(self.spacer.last()) + context.rules.max_hold)
     }
 
     /// A wait that rests on facts. While calls are in flight, an answer may still bring credit or a nearer reset.

@@ -1,10 +1,9 @@
 //! What a store says of the calls that others send. Every worker measures the same cycles from it. The one whose
 //! scout ends a hold fits the pace to that cycle, and the others take its pace over.
 
-use super::Discovery;
+use super::{PaceFinder, burst::Recovery};
 use crate::{
     base::{Mark, Time},
-    control::cycle::Recovery,
     model::exchange::{Granted, Tally},
 };
 
@@ -20,7 +19,7 @@ pub(crate) struct ScopeTally<'a> {
     pub was_spaced: bool,
 }
 
-impl Discovery {
+impl PaceFinder {
     pub fn hear(&mut self, heard: ScopeTally<'_>, now: Time) {
         let ScopeTally {
             tally,
@@ -34,7 +33,7 @@ impl Discovery {
             0 => self.cycles.on_idle(idle),
             _ => self.last_active = now,
         }
-        if let Some(pace) = self.pace.as_mut().filter(|_| was_spaced) {
+        if let Some(pace) = self.estimate.as_mut().filter(|_| was_spaced) {
             let calls = tally.granted.since(earlier).calls;
             pace.on_kept(
                 pace.gap()
@@ -62,16 +61,15 @@ impl Discovery {
         let before_hold = reopened.map_or(0, |(_, amount)| {
             (amount - earlier.amount).min(others.amount)
         });
-        self.cycles.on_send(before_hold);
+        self.cycles.count(before_hold, now);
         if let Some((scouted, _)) = reopened {
-            let is_paced = self.pace.is_some();
-            self.cycles.on_recovery(Recovery {
+            let recovery = Recovery {
                 held_until: known_hold,
                 scouted,
                 held_from: 0,
-                is_paced,
-            });
+            };
+            self.cycles.on_recovery(recovery, self.estimate.is_some());
         }
-        self.cycles.on_send(others.amount - before_hold);
+        self.cycles.count(others.amount - before_hold, now);
     }
 }

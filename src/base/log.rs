@@ -138,6 +138,13 @@ impl Log {
             .map(|entry| entry.first)
     }
 
+    /// What still counts of the calls that were not answered soon after they left, or not yet.
+    pub fn unanswered(&self, now: Time, span: Span) -> i64 {
+        let entries = self.departed.list.iter();
+        let expired = entries.take_while(|entry| entry.last + span.unanswered() <= now);
+        self.departed.total - expired.map(|entry| entry.amount).sum::<i64>()
+    }
+
     /// Whether an answer can still bring an expiry forward.
     pub fn awaits_answers(&self) -> bool {
         self.departed.total > 0

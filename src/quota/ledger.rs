@@ -37,6 +37,8 @@ pub(super) struct Count {
     pub reset: Option<Reset>,
     /// What we have spent that the count may not show yet, if it is believed to lag.
     pub unseen: Option<i64>,
+    /// What is in flight but left over a window ago. The server has long since counted that, or never will.
+    pub overdue: i64,
     /// Someone else is believed to spend the quota, so the count says nothing of calls sent after this one.
     pub has_cross_traffic: bool,
     pub is_latest_call: bool,
@@ -204,13 +206,19 @@ impl Ledger {
 
     /// The best floor on credit that this answer gives, and whether its own count is what gives it.
     fn floor(&mut self, count: Count, charge: &Charge) -> (i64, bool) {
-        let own = self.credit.floor(charge, count.remaining);
+        let own = self
+            .credit
+            .floor(charge, count.remaining + count.overdue)
+            .min(count.remaining);
         if count.is_latest_call {
             self.credit.on_latest_answered();
         }
         let quiet = self.credit.quiet_floor();
         match count.unseen {
-            Some(unseen) => (own.min(count.remaining - self.in_flight() - unseen), true),
+            Some(unseen) => (
+                own.min(count.remaining + count.overdue - self.in_flight() - unseen),
+                true,
+            ),
             None => (own.max(quiet), own >= quiet),
         }
     }

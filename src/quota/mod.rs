@@ -1,10 +1,11 @@
 //! The quotas that a host states, and which calls draw on them.
 //!
-//! A [`Meter`] keeps one count of one quota. Its `ledger` has the facts, its `outlook` says when spending comes back,
+//! A [`Meter`] keeps one count of one quota. Its `ledger` has the facts, its `refill` says when spending comes back,
 //! and `spread` spaces the calls that have credit. `routes` says which meters a call needs, and `admit` when those let it
 //! go. `settle` takes its answer to the meters that `counters` picks. `shared` has the steps for a store.
 
 mod admit;
+mod books;
 mod counters;
 mod credit;
 mod demand;
@@ -12,8 +13,8 @@ mod guess;
 mod ledger;
 mod meter;
 mod meters;
-mod outlook;
 mod probe_gates;
+mod refill;
 mod routes;
 mod settle;
 mod shared;

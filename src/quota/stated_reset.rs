@@ -2,7 +2,13 @@
 
 use std::time::Duration;
 
-use crate::{base::Reset, headers::Quota, model::Observation};
+use crate::{
+    base::{Reset, Time},
+    headers::Quota,
+    model::Observation,
+};
+
+const SECOND: Duration = Duration::from_secs(1);
 
 impl Reset {
     /// The wait is cut to `window`. `transit` is the longest that a call is taken to need until the server counts it.
@@ -17,13 +23,19 @@ impl Reset {
         let bound = window.map_or(furthest, |window| window.min(furthest));
         let (wait, grain) = (stated.min(bound), grain(stated));
         let (sent, now) = (seen.permit.departed, seen.context.now);
+        // Some servers state the reset a second late, beside a `Retry-After` that is right. Others round that down, so it
+        // only shows how soon the reset may be.
+        let asked = (seen.answer.signals.retry_after)
+            .filter(|asked| *asked < wait && wait - *asked <= 3 * SECOND);
+        let soonest =
+            |by_reset: Time| asked.map_or(by_reset, |asked| by_reset.min(sent + asked - SECOND));
         if !quota.reset_is_absolute {
             let read = now.min(sent + transit);
             let likely = sent + wait;
             // A wait of a whole window cannot have been rounded down.
             let latest = read + wait.saturating_add(grain).min(bound);
             return Some(Reset {
-                earliest: sent + wait - grain,
+                earliest: soonest(sent + wait - grain),
                 likely,
                 latest,
                 grain,
@@ -38,7 +50,7 @@ impl Reset {
         let latest = (likely + grain).min(now + bound);
         // `Date` is itself rounded down to the second.
         Some(Reset {
-            earliest: sent + wait - grain - Duration::from_secs(1),
+            earliest: soonest(sent + wait - grain - SECOND),
             likely: likely.min(latest),
             latest,
             grain,

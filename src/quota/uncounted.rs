@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::{
+    books::{Books, DEFAULT_WINDOW, TRANSIT},
     demand::Demand,
     guess::{LoneLimit, Spacing},
-    outlook::{Books, DEFAULT_WINDOW, TRANSIT},
 };
 use crate::{
     base::{Span, Time, Trial, scale},

@@ -1,9 +1,8 @@
-//! What the layer believes about a quota without having been told.
+//! What the layer believes about a quota without having been told, apart from when it [refills](super::refill).
 //!
 //! Each guess is one type, in a file that opens with the evidence that starts it, what it costs when wrong, and
 //! what ends it. [`Trial`](crate::base::Trial) is the rule for testing and fading that they share. No guess changes a fact.
 
-mod comeback;
 mod cost;
 mod cross_traffic;
 mod evidence;
@@ -12,17 +11,11 @@ mod lag;
 mod likeness;
 mod lone_limit;
 mod own_count;
-mod refill;
 mod shared_count;
 #[cfg(test)]
-mod testing;
-mod token_bucket;
-mod trickle;
-mod unstated_reset;
-mod window;
+pub(super) mod testing;
 
 pub(super) use self::{
-    comeback::{Comeback, Forecast},
     cost::{Price, RouteCosts},
     cross_traffic::CrossTraffic,
     evidence::Evidence,
@@ -30,10 +23,5 @@ pub(super) use self::{
     likeness::Likeness,
     lone_limit::{LoneLimit, Spacing},
     own_count::OwnCount,
-    refill::Refill,
     shared_count::{SharedCount, Split},
-    token_bucket::TokenBucket,
-    trickle::Trickle,
-    unstated_reset::UnstatedReset,
-    window::Window,
 };

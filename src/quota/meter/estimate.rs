@@ -24,30 +24,32 @@ impl Meter {
         }
         let amount = ahead + demand.cost;
         let spare = self.ledger.credit() - demand.reserve;
-        let (window, room) = (self.outlook.window(terms), terms.size - demand.reserve);
+        let (window, room) = (self.refill.window(terms), terms.size - demand.reserve);
         let (until, reason) = match terms.kind {
             Kind::Counted if amount <= spare => {
                 let spread = spread::time_for(
                     amount,
                     demand.cost,
                     spare,
-                    &self.outlook,
+                    &self.refill,
                     self.books(context),
                 );
                 (start + spread, Reason::Pace)
             }
             Kind::Counted => {
                 let lacking = amount - spare;
-                let until = match (self.outlook.token_time(lacking), self.ledger.reset()) {
+                let until = match (self.refill.token_time(lacking), self.ledger.reset()) {
                     (Some(time), _) => self.ledger.stated_at() + time,
                     (None, Some(reset)) => {
                         reset.latest.max(start) + further_rounds(lacking, room, window)
                     }
                     // A scout has gone to take the first unit after the reset.
-                    (None, None) if self.outlook.longest_reset().is_some() => {
+                    (None, None) if self.refill.longest_reset().is_some() => {
                         start + further_rounds(amount, room, window)
                     }
-                    (None, None) => start + self.outlook.refill_time(lacking - demand.cost, terms),
+                    (None, None) => {
+                        start + self.refill.time_by_counts(lacking - demand.cost, terms)
+                    }
                 };
                 (until, Reason::Budget)
             }

@@ -10,9 +10,9 @@ use crate::{
     headers::{Quota, Unit},
     model::{AnswerKind, Basis, Call, Charge, Form, Kind, Observation, Payer, Terms, cost_in},
     quota::{
+        books::{Books, TRANSIT},
         guess::{Evidence, OwnCount, Price, Split},
         ledger::Count,
-        outlook::{Books, TRANSIT},
     },
 };
 
@@ -235,7 +235,7 @@ impl Meter {
             .unwrap_or(self.terms.size.max(remaining + 1));
         let reset = Reset::stated(quota, self.reset_bound(), TRANSIT, seen);
         if let Some(reset) = reset {
-            self.outlook.on_reset(quota, reset, charge.cost, seen);
+            self.refill.on_reset(quota, reset, charge.cost, seen);
         }
         let mut evidence = self.evidence(reset, remaining, seen);
         if self.is_dearer_than_thought(&evidence, seen) {
@@ -243,7 +243,7 @@ impl Meter {
             evidence.cost = remaining + 1;
         }
         let (credit_before, is_newest) = (self.ledger.credit(), self.ledger.is_newest(permit));
-        self.outlook.on_count(
+        self.refill.on_count(
             &evidence,
             permit.seq,
             self.ledger.sent_after(charge),
@@ -263,12 +263,16 @@ impl Meter {
             remaining,
             reset,
             unseen,
+            overdue: match self.ledger.in_flight() {
+                0 => 0,
+                in_flight => (in_flight - self.log.unanswered(now, self.span())).max(0),
+            },
             has_cross_traffic: self.cross_traffic.trial(evidence.window, now).is_some(),
             is_latest_call: self.spacer.is_last(permit.seq),
         };
         self.ledger.on_count(count, charge, seen);
         if is_newest && (reset.is_none() || evidence.is_refusal) {
-            self.outlook.on_count_without_reset(
+            self.refill.on_count_without_reset(
                 &evidence,
                 self.ledger.total(),
                 self.ledger.credit() > credit_before,
@@ -406,11 +410,11 @@ impl Meter {
                 .on_retry_after(wait.min(seen.context.rules.furthest_reset()), now);
         }
         let reset = self.ledger.reset().map(|reset| reset.latest);
-        // If some had come back and the call's cost was a guess, the refusal refutes that and not the outlook.
+        // If some had come back and the call's cost was a guess, the refusal refutes that and not the rate.
         let is_cost_in_doubt =
             self.ledger.remaining() > 0 && matches!(self.price(seen.call, now), Price::Guessed(..));
-        if !(is_cost_in_doubt && self.outlook.is_token_bucket()) {
-            self.outlook.on_shortage(charge, reset, &self.terms, now);
+        if !(is_cost_in_doubt && self.refill.token_time(1).is_some()) {
+            self.refill.on_shortage(charge, reset, &self.terms, now);
         }
     }
 
@@ -445,8 +449,8 @@ impl Meter {
 
     /// Whether the quota is empty with no reset known, and has not been so for longer than `max_hold`.
     pub fn may_refill(&self, max_hold: Duration, now: Time) -> bool {
-        let is_unstated = self.outlook.longest_reset().is_none() && self.ledger.reset().is_none();
-        self.terms.kind == Kind::Counted && is_unstated && self.outlook.empty_for(now) < max_hold
+        let is_unstated = self.refill.longest_reset().is_none() && self.ledger.reset().is_none();
+        self.terms.kind == Kind::Counted && is_unstated && self.refill.empty_for(now) < max_hold
     }
 
     /// The answer to a refused call had no count, and the quota is taken to be empty.

@@ -9,9 +9,10 @@ mod schedule;
 mod shared;
 
 use super::{
+    books::{Books, DEFAULT_WINDOW},
     guess::{CrossTraffic, Lag, Price, RouteCosts, SharedCount},
     ledger::Ledger,
-    outlook::{Books, DEFAULT_WINDOW, Outlook},
+    refill::Refill,
     spread,
     uncounted::Uncounted,
 };
@@ -41,7 +42,7 @@ pub(super) struct Meter {
     /// A call that stated a cost above the whole quota was accepted, so such costs are wrong estimates.
     has_taken_oversized: bool,
     shared_count: SharedCount,
-    outlook: Outlook,
+    refill: Refill,
     uncounted: Uncounted,
     costs: RouteCosts,
     cross_traffic: CrossTraffic,
@@ -70,7 +71,7 @@ impl Meter {
             has_long_resets: false,
             has_taken_oversized: false,
             shared_count: SharedCount::default(),
-            outlook: Outlook::default(),
+            refill: Refill::default(),
             uncounted: Uncounted::default(),
             costs: RouteCosts::default(),
             cross_traffic: CrossTraffic::default(),
@@ -152,7 +153,7 @@ impl Meter {
 
     fn span(&self) -> Span {
         match self.terms.kind {
-            Kind::Counted => self.outlook.span(&self.terms),
+            Kind::Counted => self.refill.span(&self.terms),
             _ => self.uncounted.kept_span(self.terms.window),
         }
     }
@@ -243,7 +244,7 @@ impl Meter {
                     _ => cost = demand.cost,
                 }
                 if basis != Basis::Free && spare - demand.cost <= spread::tail(self.terms.size) {
-                    self.outlook.on_send(permit.seq, books);
+                    self.refill.on_send(permit.seq, books);
                 }
             }
             Kind::Spread | Kind::Logged if context.store_decides => {}
@@ -269,7 +270,7 @@ impl Meter {
         let (sent, done) = self.ledger.spend(cost);
         self.log.on_send(cost, at, self.span());
         // A quota's first calls may have had to connect, so they are not taken to have been counted as they left.
-        self.outlook
+        self.refill
             .on_spend(cost, at.max(self.ledger.stated_at()), &self.terms);
         Charge {
             meter: self.id(),
@@ -315,7 +316,7 @@ impl Meter {
     }
 
     fn on_no_count(&mut self, charge: &Charge, permit: &Permit, now: Time) {
-        self.outlook.drop_forecast(permit.seq);
+        self.refill.on_no_count(permit.seq);
         if charge.basis == Basis::Free {
             self.costs.on_ended_when_empty(permit.cost_key, None, now);
         }
@@ -327,7 +328,7 @@ impl Meter {
 
     /// Whether what was last stated had run out by `time`.
     pub fn is_stale(&self, time: Time) -> bool {
-        let end = match (self.ledger.reset(), self.outlook.longest_reset()) {
+        let end = match (self.ledger.reset(), self.refill.longest_reset()) {
             (Some(reset), _) => reset.latest,
             (None, Some(_)) => Time::PAST,
             (None, None) => self.ledger.stated_at() + self.span().window.min(DEFAULT_WINDOW),

@@ -109,7 +109,7 @@ impl Meter {
         }
         let has_reset_passed = match self.ledger.reset() {
             Some(reset) => context.now >= self.bounded(reset.latest, context),
-            None => self.outlook.longest_reset().is_some() && self.ledger.next_scout().is_none(),
+            None => self.refill.longest_reset().is_some() && self.ledger.next_scout().is_none(),
         };
         match has_reset_passed {
             true => Basis::Reset,
@@ -123,7 +123,7 @@ impl Meter {
         if is_free {
             Duration::ZERO
         } else {
-            spread::gap(demand, &self.outlook, self.books(context))
+            spread::gap(demand, &self.refill, self.books(context))
         }
     }
 
@@ -166,7 +166,7 @@ impl Meter {
             reserve,
             last_charged,
         } = demand;
-        let due = self.outlook.due(cost, reserve, self.books(context));
+        let due = self.refill.due(cost, reserve, self.books(context));
         let since = self.ledger.stated_at().max(last_charged);
         match self.guess_that_withholds(call, price, context) {
             Some(trial) => wait.by_guess(
@@ -221,7 +221,7 @@ impl Meter {
         context: Context<'_>,
     ) -> Result<Time, Denial> {
         let refused_at = self.ledger.stated_at();
-        let empty_for = self.outlook.empty_for(refused_at);
+        let empty_for = self.refill.empty_for(refused_at);
         let is_scout_out = self.ledger.next_scout().is_some();
         if empty_for.is_zero() || is_scout_out || context.rules.waits_for_any_quota(call.bulk) {
             return Ok(guessed);
@@ -251,11 +251,11 @@ impl Meter {
         // While the tail is spread, a lone caller waits for the last unit and never for more. That counts as well, or every
         // other window would go unspread.
         let runs_out = short_by > 0
-            || short_by > -demand.cost && self.outlook.had_excess_demand(&self.terms, now);
+            || short_by > -demand.cost && self.refill.had_excess_demand(&self.terms, now);
         let is_current = self.terms.kind == Kind::Counted && !self.is_stale(now);
         if is_current && price != Price::OftenFree && runs_out {
             let reset = self.ledger.reset().map_or(now, |reset| reset.latest);
-            self.outlook.on_excess_demand(reset);
+            self.refill.on_excess_demand(reset);
         }
     }
 

@@ -15,7 +15,7 @@ use crate::{
         Basis, Call, Context, Kind, Observation, Pacing, Permit,
         exchange::{Count, CreditTerms, Need, Tally},
     },
-    quota::{guess::Evidence, outlook::TRANSIT, spread},
+    quota::{books::TRANSIT, guess::Evidence, spread},
 };
 
 impl Meter {
@@ -26,7 +26,7 @@ impl Meter {
         match terms.kind {
             Kind::Counted => {
                 need.cost = self.set_aside(call, need.cost, demand.cost);
-                let due = self.outlook.due(demand.cost, demand.reserve, books);
+                let due = self.refill.due(demand.cost, demand.reserve, books);
                 let guessed = due
                     .by_guess
                     .map(|(until, trial)| (until - self.ledger.stated_at()).min(trial.allowance()));
@@ -34,13 +34,12 @@ impl Meter {
                     size: terms.size,
                     least_cost: demand.cost.min(need.cost),
                     reserve: demand.reserve,
-                    steady: self.outlook.steady(1, terms),
+                    steady: self.refill.steady(1, terms),
                     least_wait: guessed.unwrap_or_default(),
                     longest_wait: context.rules.max_hold,
                 });
                 if context.rules.pacing == Pacing::Even && need.cost > 0 {
-                    need.gap =
-                        spread::gap(demand, &self.outlook, books).min(context.rules.max_hold);
+                    need.gap = spread::gap(demand, &self.refill, books).min(context.rules.max_hold);
                 }
             }
             Kind::Concurrent => need.room = Some(terms.size),
@@ -86,7 +85,7 @@ impl Meter {
             cost: self.price(seen.call, now).need(),
             window: (self.terms.window.or(quota.reset_in)).filter(|window| !window.is_zero()),
             refill: self
-                .outlook
+                .refill
                 .unit_time(&self.terms, now)
                 .filter(|unit| *unit > Duration::ZERO),
         })
@@ -134,7 +133,7 @@ impl Meter {
                 departed: quota.stated_at,
                 now,
             };
-            self.outlook.on_count_of_another(&count);
+            self.refill.on_count_of_another(&count);
             if quota.has_fallen {
                 self.cross_traffic.on_sign(self.span().window, now);
             }

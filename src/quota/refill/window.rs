@@ -1,8 +1,8 @@
-//! The guess at the length of a quota's window, where the server states only resets.
+//! The guess at the length of a quota's window, where the server does not state it.
 //!
 //! Resets give an upper bound, but servers round them to the second and may round either way, so the bound is up
-//! to 3 s too long. Windows are nearly always whole seconds. The *tight* length is therefore the shortest whole
-//! number of seconds that the resets allow.
+//! to 3 s too long. Without resets, the time from one untouched quota to the next gives it. Windows are nearly always whole
+//! seconds. The *tight* length is therefore the shortest whole number of seconds that the answers allow.
 //!
 //! - **Starts** with the first reset. The bound is used until the tight length has told, in three windows running
 //!   and to a fraction of a second, when spending came back.
@@ -12,15 +12,19 @@
 
 use std::time::Duration;
 
-use super::Evidence;
-use crate::base::{Time, Trial};
+use crate::{
+    base::{Time, Trial},
+    quota::guess::Evidence,
+};
 
 const SECOND: Duration = Duration::from_secs(1);
+/// No window is taken to be shorter than this.
+pub(super) const SHORTEST: Duration = SECOND;
 const FIRST_LIFE_IN_WINDOWS: u32 = 10;
 const HITS_NEEDED: u8 = 3;
 
 #[derive(Clone, Debug, Default)]
-pub(in crate::quota) struct Window {
+pub(super) struct Window {
     /// Zero until an accepted answer states a reset.
     bound: Duration,
     tight: Duration,
@@ -31,6 +35,12 @@ pub(in crate::quota) struct Window {
     fresh: Duration,
     has_been_low: bool,
     proof: Proof,
+    /// Where accepted answers state no reset: when a call last found the quota untouched, which is when its window began.
+    opened: Option<Time>,
+    /// The last two lengths that such a quota's refusals showed.
+    refused_lengths: [Option<Duration>; 2],
+    /// The least time in which it has gone from untouched to low and back, if no scout has been refused since.
+    refilled_in: Option<Duration>,
 }
 
 /// What the tight length has got right since it was last wrong.
@@ -53,18 +63,27 @@ impl Window {
 
     /// The best length that is proved.
     pub fn length(&self) -> Option<Duration> {
-        self.bound().map(|bound| {
-            if self.proof.is_complete {
-                self.tight.min(bound)
-            } else {
-                bound
-            }
-        })
+        match self.bound() {
+            Some(bound) if self.proof.is_complete => Some(self.tight.min(bound)),
+            Some(bound) => Some(bound),
+            // A window that someone else used up makes one seem twice as long, so the shorter is taken.
+            None => self
+                .refused_lengths
+                .into_iter()
+                .chain([self.refilled_in])
+                .flatten()
+                .min(),
+        }
     }
 
     /// The tight length, while it is shorter than the proved one.
     pub fn untested(&self) -> Option<Duration> {
-        Some(self.tight).filter(|tight| *tight <= self.fresh && Some(*tight) < self.length())
+        let most = self
+            .refilled_in
+            .filter(|_| self.bound.is_zero())
+            .unwrap_or(self.fresh);
+        Some(self.tight)
+            .filter(|tight| !tight.is_zero() && *tight <= most && Some(*tight) < self.length())
     }
 
     /// Whether the lengths have faded, so that a reset at most this far off should replace them.
@@ -125,6 +144,42 @@ impl Window {
         self.lengthen_to(self.tight.min(self.bound).saturating_add(SECOND));
     }
 
+    /// An accepted answer with no reset. `has_risen` if its count shows more than our credit was.
+    pub fn on_count_without_reset(&mut self, count: &Evidence, has_risen: bool) {
+        let since_opened = self.opened.map(|opened| count.departed - opened);
+        let is_untouched = count.remaining + count.cost >= count.size;
+        match since_opened {
+            _ if !self.bound.is_zero() => {}
+            _ if is_untouched || has_risen && count.remaining >= count.size / 2 => {
+                if let Some(took) = since_opened.filter(|_| self.has_been_low && is_untouched) {
+                    self.lengthen_to(SHORTEST);
+                    let took = if took < self.tight + SECOND / 2 {
+                        self.tight
+                    } else {
+                        took
+                    };
+                    self.refilled_in = Some(took.min(self.refilled_in.unwrap_or(took)));
+                }
+                (self.opened, self.has_been_low) = (Some(count.departed), false);
+            }
+            // The quota refills bit by bit, so a refusal's wait is not the end of a window.
+            _ if has_risen => (self.opened, self.refused_lengths) = (None, [None; 2]),
+            Some(stood) if count.remaining <= (count.size / 8).max(count.cost) => {
+                self.has_been_low = true;
+                self.lengthen_to(Duration::from_secs(stood.as_secs()).saturating_add(SECOND));
+            }
+            _ => {}
+        }
+    }
+
+    /// A quota whose accepted answers state no reset has refused a call until `end`. Returns the length that this shows.
+    pub fn on_refused_without_reset(&mut self, end: Option<Time>) -> Option<Duration> {
+        self.refilled_in = None;
+        let length = Some(end? - self.opened.take()?).filter(|length| !length.is_zero())?;
+        self.refused_lengths = [Some(length), self.refused_lengths[0]];
+        Some(length)
+    }
+
     fn lengthen_to(&mut self, tight: Duration) {
         if tight > self.tight {
             self.tight = tight;
@@ -135,7 +190,8 @@ impl Window {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::testing::*, *};
+    use super::*;
+    use crate::quota::guess::testing::*;
 
     /// A window of 2 s, as a Unix time that is rounded up shows it.
     fn rounded() -> Window {
@@ -176,6 +232,29 @@ mod tests {
         assert_eq!(
             (window.length(), window.untested()),
             (Some(secs(4.0)), Some(secs(3.0)))
+        );
+    }
+
+    #[test]
+    fn without_resets_a_window_is_believed_to_be_longer_only_when_two_refusals_say_so() {
+        let mut window = Window::default();
+        let lengths = [(0.0, 60.0), (60.0, 180.0), (180.0, 300.0)].map(|(opened, end)| {
+            window.on_count_without_reset(&count(opened, 99), true);
+            window.on_refused_without_reset(Some(at(end)));
+            window.length().unwrap().as_secs()
+        });
+        assert_eq!(lengths, [60, 60, 120]);
+    }
+
+    #[test]
+    fn without_resets_a_quota_that_is_whole_again_shows_a_length_to_test() {
+        let mut window = Window::default();
+        for (seconds, remaining, has_risen) in [(0.0, 99, true), (0.5, 1, false), (3.5, 99, true)] {
+            window.on_count_without_reset(&count(seconds, remaining), has_risen);
+        }
+        assert_eq!(
+            (window.length(), window.untested()),
+            (Some(secs(3.5)), Some(secs(1.0)))
         );
     }
 

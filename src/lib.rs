@@ -117,4 +117,3 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[doc = include_str!("../docs/providers.md")]
 #[doc = include_str!("../docs/redis.md")]
 struct Manual;
-

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    base::{Id, Mark, Scouts, Time},
+    base::{Gate, Id, Mark, Time},
     model::{Call, Context, Denial, History, Part, Permit, Reason, Rules, Wait, check_pause},
 };
 
@@ -66,14 +66,13 @@ enum ScoutRecord {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Hold {
-    until: Time,
+    gate: Gate,
     /// A hold up to here followed from a test of ours, so calls wait it out however long it is.
     provoked_until: Time,
     /// When the latest burst of refusals began, by the clock and by sequence number.
     began: Mark,
     /// A call has been accepted since the start, or since the last hold.
     is_accepting: bool,
-    scouts: Scouts,
     /// Bursts of refusals with no other answer between them.
     streak: u32,
     /// Calls that ran out of attempts in that streak.
@@ -107,7 +106,7 @@ impl Hold {
     }
 
     pub fn until(&self) -> Time {
-        self.until
+        self.gate.closed_until()
     }
 
     pub fn is_scouting(&self) -> bool {
@@ -211,10 +210,10 @@ impl Hold {
         }
         let needs_no_scout =
             self.is_accepting || rules.starts_at_full_speed && self.began.at == Time::PAST;
-        if needs_no_scout && self.until <= now {
+        if needs_no_scout && self.until() <= now {
             return Ok(());
         }
-        let next_scout = self.until.max(self.scouts.next());
+        let next_scout = self.until().max(self.gate.next_scout());
         // A call that came after the last scout left may be for a URL that the host accepts, so it waits for the next.
         let saw_scout_refused =
             (call.history.arrived).is_some_and(|arrived| arrived.seq < self.began.seq);
@@ -223,37 +222,34 @@ impl Hold {
                 next_scout: Some(next_scout - now),
             });
         }
-        if self.until > self.provoked_until {
-            check_pause(self.until, call, rules, now)?;
+        if self.until() > self.provoked_until {
+            check_pause(self.until(), call, rules, now)?;
         }
-        wait.firm(self.until, Reason::Hold, part);
+        wait.at_gate(&self.gate, part);
         if self.streak > 1 {
             // A scout has been refused, which confirms that the others would be too.
-            wait.soft(self.scouts.next(), Reason::Scout, part);
-        } else {
-            wait.untested(self.scouts.next(), Reason::Scout, part);
+            wait.soft(self.gate.next_scout(), Reason::Scout, part);
         }
         Ok(())
     }
 
     /// Whether a call that was admitted earlier may still leave.
     pub fn allows(&self, permit: &Permit, now: Time) -> bool {
-        self.until <= now && (self.is_accepting || permit.seq >= self.began.seq)
+        self.until() <= now && (self.is_accepting || permit.seq >= self.began.seq)
     }
 
     pub fn on_send(&mut self, seq: u64, context: Context<'_>) {
         if self.gave_up(false) {
-            self.scouts
-                .pause_until(context.now + GIVEN_UP_SCOUT_INTERVAL);
+            self.gate.pause_until(context.now + GIVEN_UP_SCOUT_INTERVAL);
         } else if !self.is_accepting {
-            self.scouts
+            self.gate
                 .on_send(seq, context.timing.scout_interval(), context.now);
         }
     }
 
     /// A scout that will bring no news makes way for the next.
     pub fn on_no_news(&mut self, seq: u64) {
-        self.scouts.on_no_news(seq);
+        self.gate.on_no_news(seq);
     }
 
     /// Any answer that is not a refusal. Returns whether it ends the scouting that follows a hold.
@@ -269,7 +265,7 @@ impl Hold {
             return false;
         }
         self.is_accepting = true;
-        self.scouts.end();
+        self.gate.end_scouting();
         self.began.at > Time::PAST
     }
 
@@ -327,7 +323,7 @@ impl Hold {
         self.is_abandoned |= rules.crawler && self.gave_up(rules.patient);
         self.begin(next);
         if self.gave_up(rules.patient) {
-            self.scouts.pause_until(next.at + GIVEN_UP_SCOUT_INTERVAL);
+            self.gate.pause_until(next.at + GIVEN_UP_SCOUT_INTERVAL);
         }
     }
 
@@ -335,37 +331,37 @@ impl Hold {
         self.began = next;
         self.is_accepting = false;
         if !self.gave_up(false) {
-            self.scouts.end();
+            self.gate.end_scouting();
         }
     }
 
     /// Holds the host until then at least, and has a scout go first afterwards. `next` is the host's next
     /// sequence number and the present time.
     pub fn extend(&mut self, until: Time, next: Mark) {
-        if until > self.until.max(next.at) {
-            let has_last_hold_ended = self.until <= next.at && self.began.at < next.at;
+        if until > self.until().max(next.at) {
+            let has_last_hold_ended = self.until() <= next.at && self.began.at < next.at;
             if self.is_accepting || has_last_hold_ended {
                 self.begin(next);
             }
-            self.until = until;
+            self.gate.close_until(until);
         }
     }
 
     /// The present hold is the answer to a call that went only to test a guess. Without the test, calls would
     /// have waited for the quota and not failed, so they do the same now.
     pub fn on_provoked(&mut self) {
-        self.provoked_until = self.until;
+        self.provoked_until = self.until();
     }
 
     pub fn is_provoked(&self) -> bool {
-        self.provoked_until >= self.until
+        self.provoked_until >= self.until()
     }
 
     /// All who share the host have together met this many bursts of refusals in a row. The store may not have heard of our
     /// latest yet.
     #[cfg(feature = "redis")]
     pub fn hear_streak(&mut self, streak: u32, rules: &Rules, now: Time) {
-        self.streak = if self.until > now {
+        self.streak = if self.until() > now {
             self.streak.max(streak)
         } else {
             streak

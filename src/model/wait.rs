@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::part::Part;
 use crate::{
-    base::{Time, Trial},
+    base::{Gate, Time, Trial},
     headers::Unit,
 };
 
@@ -129,6 +129,12 @@ impl Wait {
     pub fn soft(&mut self, until: Time, reason: Reason, lacks: Part) {
         self.bound_until = self.bound_until.max(until);
         self.untested(until, reason, lacks);
+    }
+
+    /// A wait until a gate is no longer closed, and then for a turn to scout.
+    pub fn at_gate(&mut self, gate: &Gate, lacks: Part) {
+        self.firm(gate.closed_until(), Reason::Hold, lacks);
+        self.untested(gate.next_scout(), Reason::Scout, lacks);
     }
 
     /// A wait for a call in flight to end, whenever that is. Any wait whose end is known comes first, so add this last.

@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, time::Duration};
 
 use super::credit::Credit;
 use crate::{
-    base::{Mark, Reset, Scouts, Time, count},
+    base::{Gate, Mark, Reset, Time, count},
     model::{Basis, Charge, Context, Observation, Permit},
 };
 
@@ -24,8 +24,8 @@ pub(super) struct Ledger {
     raised_from: u64,
     /// The call that last lowered the credit. Answers to earlier calls are too old to raise it again.
     lowered_by: u64,
-    /// The calls that went without credit.
-    scouts: Scouts,
+    /// It is closed while the quota is held, and its scouts are the calls that went without credit.
+    gate: Gate,
     /// The last call that ended without a count, if no later call has brought one. It may not have been counted.
     last_unanswered: Option<u64>,
 }
@@ -83,9 +83,17 @@ impl Ledger {
         self.reset
     }
 
+    pub fn held_until(&self) -> Time {
+        self.gate.closed_until()
+    }
+
+    pub fn hold_until(&mut self, until: Time) {
+        self.gate.close_until(until);
+    }
+
     /// When the next scout may go, if one is out.
     pub fn next_scout(&self) -> Option<Time> {
-        self.scouts.are_out().then(|| self.scouts.next())
+        self.gate.has_scouts_out().then(|| self.gate.next_scout())
     }
 
     /// Whether calls have been taken off the credit that the server may never have counted.
@@ -102,20 +110,20 @@ impl Ledger {
     pub fn on_scout(&mut self, seq: u64, context: Context<'_>) {
         self.reset = None;
         self.raised_from = seq;
-        self.scouts
+        self.gate
             .on_send(seq, context.timing.scout_interval(), context.now);
     }
 
     /// The call was surely not counted.
     pub fn refund(&mut self, charge: &Charge, seq: u64) {
         self.credit.refund(charge, self.remaining);
-        self.scouts.on_no_news(seq);
+        self.gate.on_no_news(seq);
     }
 
     /// The call ended without stating this quota.
     pub fn on_unstated(&mut self, charge: &Charge, seq: u64) {
         self.credit.finish(charge.cost, None);
-        self.scouts.on_no_news(seq);
+        self.gate.on_no_news(seq);
         self.last_unanswered = self.last_unanswered.max(Some(seq));
     }
 
@@ -141,7 +149,7 @@ impl Ledger {
         self.credit.finish(charge.cost, remaining);
         let was_scout = matches!(charge.basis, Basis::Reset | Basis::Test);
         if was_scout && seen.permit.seq >= self.raised_from {
-            self.scouts.end();
+            self.gate.end_scouting();
             // Any reset known now came from calls before this scout, which may have taken what it promised.
             self.reset = self.reset.filter(|_| !states_reset);
         }
@@ -239,7 +247,7 @@ impl Ledger {
     fn set_reset(&mut self, reset: Option<Reset>, now: Time) {
         // Some servers state the reset only when they refuse, so one that is still ahead is kept.
         self.reset = reset.or(self.reset.filter(|known| known.earliest > now));
-        self.scouts.end();
+        self.gate.end_scouting();
     }
 
     /// Takes in a reset that promises a unit beyond all that has been sent or credited.
@@ -247,11 +255,11 @@ impl Ledger {
         let is_later = self.reset.is_none_or(|known| stated.latest > known.latest);
         let comparable = self
             .reset
-            .filter(|known| admitted < known.latest && !self.scouts.are_out());
+            .filter(|known| admitted < known.latest && !self.gate.has_scouts_out());
         let same = comparable.and_then(|known| known.intersect(stated));
         if same.is_some() || is_newest || is_later {
             self.reset = same.or(Some(stated));
-            self.scouts.end();
+            self.gate.end_scouting();
         }
     }
 

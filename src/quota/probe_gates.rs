@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    base::{Id, Scouts, Time},
-    model::{Call, Context, Denial, Part, Reason, Wait, check_pause},
+    base::{Gate, Id, Time},
+    model::{Call, Context, Denial, Part, Wait, check_pause},
 };
 
 /// Past this, the probe gate that matters least is dropped.
@@ -24,8 +24,7 @@ pub(super) struct ProbeGates {
 
 #[derive(Clone, Copy, Debug, Default)]
 struct ProbeGate {
-    held_until: Time,
-    scouts: Scouts,
+    gate: Gate,
     /// How many more calls must be accepted before the probe gate of a held route goes.
     answers_needed: u8,
 }
@@ -42,11 +41,10 @@ impl ProbeGates {
         context: Context<'_>,
         wait: &mut Wait,
     ) -> Result<(), Denial> {
-        if let Some(gate) = self.by_id.get(&id) {
-            check_pause(gate.held_until, call, context.rules, context.now)?;
+        if let Some(probe) = self.by_id.get(&id) {
+            check_pause(probe.gate.closed_until(), call, context.rules, context.now)?;
             let part = wait.draw_on(Part::ProbeGate(id), 1);
-            wait.firm(gate.held_until, Reason::Hold, part);
-            wait.untested(gate.scouts.next(), Reason::Scout, part);
+            wait.at_gate(&probe.gate, part);
         }
         Ok(())
     }
@@ -56,7 +54,7 @@ impl ProbeGates {
             let ends = self
                 .by_id
                 .iter()
-                .map(|(id, gate)| (gate.held_until.max(gate.scouts.next()), *id));
+                .map(|(id, probe)| (probe.gate.closed_until().max(probe.gate.next_scout()), *id));
             ends.min().map(|(_, least)| self.by_id.remove(&least));
         }
         self.by_id.entry(id).or_default()
@@ -64,47 +62,50 @@ impl ProbeGates {
 
     pub fn on_send(&mut self, id: Id, seq: u64, context: Context<'_>) {
         self.entry(id)
-            .scouts
+            .gate
             .on_send(seq, context.timing.scout_interval(), context.now);
     }
 
     /// A scout came back, or never will. `was_accepted` if it has an answer that is no refusal.
     pub fn on_return(&mut self, id: Id, seq: u64, was_accepted: bool) {
-        let Some(gate) = self.by_id.get_mut(&id) else {
+        let Some(probe) = self.by_id.get_mut(&id) else {
             return;
         };
-        gate.scouts.on_no_news(seq);
-        gate.answers_needed = gate.answers_needed.saturating_sub(was_accepted.into());
-        if gate.answers_needed == 0 && (was_accepted || !gate.scouts.are_out()) {
+        probe.gate.on_no_news(seq);
+        probe.answers_needed = probe.answers_needed.saturating_sub(was_accepted.into());
+        if probe.answers_needed == 0 && (was_accepted || !probe.gate.has_scouts_out()) {
             self.by_id.remove(&id);
         }
     }
 
     pub fn hold(&mut self, id: Id, until: Time) {
-        let gate = self.entry(id);
-        gate.held_until = gate.held_until.max(until);
-        gate.answers_needed = ANSWERS_AFTER_HOLD;
-        gate.scouts.end();
+        let probe = self.entry(id);
+        probe.gate.close_until(until);
+        probe.answers_needed = ANSWERS_AFTER_HOLD;
+        probe.gate.end_scouting();
     }
 
     /// When the hold of this probe gate ends.
     pub fn held_until(&self, id: Id) -> Time {
         self.by_id
             .get(&id)
-            .map_or(Time::PAST, |gate| gate.held_until)
+            .map_or(Time::PAST, |probe| probe.gate.closed_until())
     }
 
     /// The gates that a refusal has held, and until when.
     #[cfg_attr(not(any(feature = "file", feature = "redis")), allow(dead_code))]
     pub fn holds(&self) -> impl Iterator<Item = (Id, Time)> {
-        let all = self.by_id.iter().map(|(id, gate)| (*id, gate.held_until));
+        let all = self
+            .by_id
+            .iter()
+            .map(|(id, probe)| (*id, probe.gate.closed_until()));
         all.filter(|(_, until)| *until > Time::PAST)
     }
 
     /// Moves the gate that has the narrow form of this id to the id itself.
     pub fn widen_id(&mut self, id: Id) {
-        if let Some(gate) = self.by_id.remove(&id.narrow()) {
-            self.by_id.entry(id).or_insert(gate);
+        if let Some(probe) = self.by_id.remove(&id.narrow()) {
+            self.by_id.entry(id).or_insert(probe);
         }
     }
 
@@ -112,7 +113,7 @@ impl ProbeGates {
     pub fn matters_until(&self) -> Time {
         self.by_id
             .values()
-            .map(|gate| gate.held_until)
+            .map(|probe| probe.gate.closed_until())
             .fold(Time::PAST, Time::max)
     }
 }

@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use crate::{
-    base::{Reset, Time},
-    headers::Quota,
-    model::Observation,
-};
+use crate::{base::Reset, headers::Quota, model::Observation};
 
 const SECOND: Duration = Duration::from_secs(1);
+/// A `Retry-After` that is further than this before the reset is about something else.
+const MAX_LATENESS: Duration = Duration::from_secs(2);
 
 impl Reset {
     /// The wait is cut to `window`. `transit` is the longest that a call is taken to need until the server counts it.
@@ -23,34 +21,36 @@ impl Reset {
         let bound = window.map_or(furthest, |window| window.min(furthest));
         let (wait, grain) = (stated.min(bound), grain(stated));
         let (sent, now) = (seen.permit.departed, seen.context.now);
-        // Some servers state the reset a second late, beside a `Retry-After` that is right. Others round that down, so it
-        // only shows how soon the reset may be.
-        let asked = (seen.answer.signals.retry_after)
-            .filter(|asked| *asked < wait && wait - *asked <= 3 * SECOND);
-        let soonest =
-            |by_reset: Time| asked.map_or(by_reset, |asked| by_reset.min(sent + asked - SECOND));
-        if !quota.reset_is_absolute {
-            let read = now.min(sent + transit);
-            let likely = sent + wait;
-            // A wait of a whole window cannot have been rounded down.
-            let latest = read + wait.saturating_add(grain).min(bound);
-            return Some(Reset {
-                earliest: soonest(sent + wait - grain),
+        let (read, signals) = (now.min(sent + transit), &seen.answer.signals);
+        let (mut earliest, likely, mut latest) = if quota.reset_is_absolute {
+            let on_our_clock = signals
+                .date
+                .and_then(|date| seen.context.timing.local(date.saturating_add(wait)));
+            let likely = on_our_clock.unwrap_or(now + wait);
+            // `Date` is itself rounded down to the second.
+            (
+                sent + wait - grain - SECOND,
                 likely,
-                latest,
-                grain,
-            });
+                (likely + grain).min(now + bound),
+            )
+        } else {
+            // A wait of a whole window cannot have been rounded down.
+            (
+                sent + wait - grain,
+                sent + wait,
+                read + wait.saturating_add(grain).min(bound),
+            )
+        };
+        // Some servers state the reset late, and beside it a `Retry-After` that is right, or at worst rounded down.
+        if let Some(asked) = signals
+            .retry_after
+            .filter(|asked| *asked < wait && wait - *asked <= MAX_LATENESS)
+        {
+            earliest = earliest.min(sent + asked - SECOND);
+            latest = latest.min(read + asked + SECOND);
         }
-        let on_our_clock = seen
-            .answer
-            .signals
-            .date
-            .and_then(|date| seen.context.timing.local(date.saturating_add(wait)));
-        let likely = on_our_clock.unwrap_or(now + wait);
-        let latest = (likely + grain).min(now + bound);
-        // `Date` is itself rounded down to the second.
         Some(Reset {
-            earliest: soonest(sent + wait - grain - SECOND),
+            earliest,
             likely: likely.min(latest),
             latest,
             grain,

@@ -289,3 +289,53 @@ async fn a_long_poll_does_not_stall_calls_near_the_count_that_was_last_refused()
     let longest = server.gaps().into_iter().fold(0.0, f64::max);
     assert_within(longest, 1.0, 1.2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_are_never_answered_are_not_charged_to_later_windows() {
+    let mut window = Window::new(5, 60.0);
+    let server = Mock::new(move |hit| {
+        after(
+            if hit.path() == "/silent" { WEEK } else { 0.05 },
+            window.answer(hit),
+        )
+    });
+    let client = server.client();
+    in_turn(&client, "/", 1).await;
+    let later = async {
+        sleep(secs(86_400.0)).await;
+        timed(burst(&client, "/", 5)).await
+    };
+    tokio::select! {
+        () = burst(&client, "/silent", 4) => panic!("the silent calls were answered"),
+        took = later => assert_within(took, 0.0, 5.0),
+    }
+    assert_eq!((server.hits().len(), server.refusals()), (10, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn stray_refusals_do_not_make_a_steady_stream_of_calls_back_up() {
+    // A hold lasts 1.1 s at most. Refusals of every 50th call look just like a limit, until a pace has been tried.
+    for (one_in, most) in [(200, 1.3), (50, 6.0)] {
+        fastrand::seed(1);
+        let server = Mock::new(move |hit| {
+            after(
+                0.05,
+                reply(
+                    if hit.index % one_in == one_in - 1 {
+                        429
+                    } else {
+                        200
+                    },
+                    "",
+                ),
+            )
+        });
+        let client = server.client();
+        let call = async |index: u32| {
+            sleep(secs(0.05) * index).await;
+            timed(in_turn(&client, "/", 1)).await
+        };
+        let waits = join_all((0..6_000).map(call)).await;
+        assert_within(waits.into_iter().fold(0.0, f64::max), 1.0, most);
+    }
+}

@@ -153,3 +153,82 @@ async fn a_bucket_is_not_waited_for_until_it_is_full() {
     assert_eq!(server.refusals(), 0);
     assert_within(server.now(), 180.0, 220.0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_few_calls_a_second_are_not_halved_by_a_reset_in_whole_seconds() {
+    for limit in 1..=4 {
+        let server = Window::new(limit, 1.0).serve();
+        assert_eq!(
+            work(&server.client(), || get("/"), 60 * limit as usize, 4).await,
+            0
+        );
+        assert_eq!(server.refusals(), 0);
+        assert_within(server.now(), 59.0, 1.1 * 59.0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_call_in_two_seconds_that_is_rounded_down_to_one_costs_a_single_refusal() {
+    for states_quota_on_refusal in [true, false] {
+        let mut window = Window::new(1, 2.0);
+        let server = Mock::new(move |hit| match window.count(hit).0 {
+            429 if !states_quota_on_refusal => reply(429, ""),
+            status => after(0.01, reply(status, &trio(1, 0, f64::from(status == 200)))),
+        });
+        in_turn(&server.client(), "/", 60).await;
+        assert_eq!(server.refusals(), 1);
+        assert_within(server.now(), 118.0, 1.1 * 118.0);
+    }
+}
+
+/// States its limit and count, under names that end in `suffix`, and the `other` headers.
+fn count_only(limit: u64, seconds: f64, suffix: &'static str, other: String) -> Mock {
+    let mut window = Window::new(limit, seconds);
+    Mock::new(move |hit| {
+        let (status, left) = (window.count(hit).0, limit - window.used);
+        let headers = format!(
+            "x-ratelimit-limit{suffix}: {limit}\nx-ratelimit-remaining{suffix}: {left}\n{other}"
+        );
+        after(0.02, reply(status, &headers))
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn counts_alone_show_a_short_window() {
+    for suffix in ["", "-second"] {
+        let server = count_only(10, 1.0, suffix, String::new());
+        in_turn(&server.client(), "/", 600).await;
+        assert_eq!(server.refusals(), 0);
+        assert_within(server.now(), 59.0, 75.0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stated_window_of_minutes_is_waited_out_where_no_reset_is_stated() {
+    for seconds in [120.0, 300.0, 900.0, 1_800.0] {
+        let server = count_only(20, seconds, "", format!("x-ratelimit-period: {seconds}"));
+        burst(&server.client(), "/", 70).await;
+        assert_eq!(server.refusals(), 0);
+        assert_within(server.now(), 3.0 * seconds, 3.0 * seconds * 1.05);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reset_that_is_a_second_late_is_found_out_beside_a_retry_after_that_is_right() {
+    let mut window = Window::new(20, 2.0);
+    let server = Mock::new(move |hit| {
+        let (status, headers) = window.count(hit);
+        let wait: f64 = headers
+            .split("reset:")
+            .last()
+            .unwrap()
+            .trim()
+            .parse()
+            .unwrap();
+        let late = trio(20, 20 - window.used, wait + 1.0);
+        after(0.01, reply(status, &format!("{late}retry-after: {wait}")))
+    });
+    in_turn(&server.client(), "/", 150).await;
+    assert_eq!(server.refusals(), 0);
+    assert_within(server.now(), 14.0, 1.15 * 14.0);
+}

@@ -32,6 +32,7 @@ pub(super) struct Cycle {
     pub window_rate: Option<f64>,
     /// It had as many calls as the last, as at a window, or the same rate, as at a token bucket.
     pub repeats: bool,
+    pub length: Duration,
     /// From the first refusal to the recovery.
     pub hold: Duration,
     /// How many signs of a limit it has. With none, it may well have ended by chance.
@@ -172,11 +173,16 @@ impl Cycles {
 
         let last = last.filter(|_| !may_be_cap && accepted > 0 && !length.is_zero())?;
         let hold = burst.hold(recovery);
-        // A cycle whose hold is a small part of it has about the rate at which we send, whatever ended it.
-        let repeats = same_count.is_some() || last.has_rate_of(this) && hold > length / 6;
+        // A cycle whose hold is a small part of it has about the rate at which we send, whatever ended it. A first pace would
+        // gain little there, and cost much if it were wrong.
+        let is_mostly_sending = hold <= length / 6;
+        let repeats = match same_count {
+            Some(_) => has_pace || !is_mostly_sending,
+            None => last.has_rate_of(this) && !is_mostly_sending,
+        };
         let signs = [
             repeats,
-            accepted == last.accepted,
+            repeats && accepted == last.accepted,
             has_pace && accepted > LONG_RUN,
         ];
         Some(Cycle {
@@ -189,6 +195,7 @@ impl Cycles {
                 .filter(|_| !took_many_holds)
                 .map(|_| accepted as f64 / window.as_secs_f64()),
             repeats,
+            length,
             hold,
             signs: signs.into_iter().map(i8::from).sum::<i8>()
                 + burst.signs(recovery)

@@ -55,7 +55,11 @@ impl Estimate {
         };
         // A cycle that is mostly one long hold may be an outage's, unless the last was like it.
         if cycle.window_rate.is_some() || cycle.hold < FIRST_ALLOWANCE {
-            estimate.confirm(now);
+            // It is trusted for no longer than a few such cycles, until a test has borne it out.
+            let shown = estimate.depth_time().min(cycle.length);
+            estimate
+                .trial
+                .confirm_for(scale(shown, DEPTHS_PER_RISE), now);
         }
         estimate
     }
@@ -225,6 +229,7 @@ mod tests {
             rate,
             window_rate: repeats.then_some(rate),
             repeats,
+            length: secs(2.0),
             hold: secs(1.0),
             signs: 2 * i8::from(repeats),
         }

@@ -29,7 +29,6 @@ pub(super) struct Meter {
     terms: Terms,
     ledger: Ledger,
     log: Log,
-    held_until: Time,
     /// The host's next sequence number when the quota was first stated, and what each call that was in flight
     /// then was charged.
     born_seq: u64,
@@ -63,7 +62,6 @@ impl Meter {
             terms,
             ledger: Ledger::default(),
             log: Log::default(),
-            held_until: Time::PAST,
             born_seq: 0,
             born_cost: 1,
             spacer: Spacer::default(),
@@ -294,7 +292,7 @@ impl Meter {
         let is_too_close = (permit.quota_gap).is_some_and(|(meter, gap)| {
             meter == self.id() && !self.spacer.allows(permit.seq, gap, now)
         });
-        self.held_until <= now && !has_lost_credit && !is_too_close
+        self.held_until() <= now && !has_lost_credit && !is_too_close
     }
 
     pub fn on_spaced_departure(&mut self, next: Mark) {
@@ -323,7 +321,11 @@ impl Meter {
     }
 
     pub fn hold_until(&mut self, until: Time) {
-        self.held_until = self.held_until.max(until);
+        self.ledger.hold_until(until);
+    }
+
+    pub fn held_until(&self) -> Time {
+        self.ledger.held_until()
     }
 
     /// Whether what was last stated had run out by `time`.
@@ -348,7 +350,7 @@ impl Meter {
             .ledger
             .reset()
             .filter(|_| self.calls_in_credit() == Some(0));
-        self.held_until
+        self.held_until()
             .max(reset.map_or(Time::PAST, |reset| reset.latest))
     }
 
@@ -374,7 +376,7 @@ impl Meter {
             credit: credit.max(0).unsigned_abs(),
             reset_in: self.ledger.reset().map(|reset| reset.likely - now),
             window,
-            held_for: self.held_until - now,
+            held_for: self.held_until() - now,
             written: None,
         }
     }
@@ -387,7 +389,7 @@ impl Meter {
             remaining: self.ledger.remaining(),
             stated_at: self.ledger.stated_at(),
             reset: self.ledger.reset().map(|reset| reset.latest),
-            held_until: self.held_until,
+            held_until: self.held_until(),
         }
     }
 
@@ -395,7 +397,7 @@ impl Meter {
     #[cfg_attr(not(any(feature = "file", feature = "redis")), allow(dead_code))]
     pub fn adopted(saved: &snapshot::Quota) -> Meter {
         let mut meter = Meter::blank(saved.terms.bounded());
-        meter.held_until = saved.held_until;
+        meter.hold_until(saved.held_until);
         (meter.ledger).adopt(saved.credit, saved.remaining, saved.stated_at, saved.reset);
         meter
     }

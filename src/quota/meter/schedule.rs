@@ -24,12 +24,12 @@ fn goes_unspaced(price: Price, context: Context<'_>) -> bool {
 impl Meter {
     pub fn check(&self, call: &Call, context: Context<'_>, wait: &mut Wait) -> Result<(), Denial> {
         let price = self.price(call, context.now);
-        check_pause(self.held_until, call, context.rules, context.now)?;
+        check_pause(self.held_until(), call, context.rules, context.now)?;
         let demand = self.demand(call, price, context);
         let is_counted = self.terms.kind == Kind::Counted;
         let has_credit = is_counted && self.has_credit_for(demand);
         let part = Part::Quota(self.id());
-        wait.firm(self.held_until, Reason::Hold, part);
+        wait.firm(self.held_until(), Reason::Hold, part);
         // A free call draws on nothing, so it does not wait behind those that lack the quota.
         let seems_free =
             (!has_credit || goes_unspaced(price, context)) && self.may_be_free(call, context.now);

@@ -103,10 +103,6 @@ impl Meter {
         })
     }
 
-    pub fn held_until(&self) -> Time {
-        self.held_until
-    }
-
     /// Takes over the store's figures. What it has granted to others is logged, so that it is not taken for cross traffic or
     /// for the cost of our own calls.
     pub fn hear(&mut self, tally: &Tally, now: Time) {

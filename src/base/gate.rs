@@ -1,4 +1,7 @@
-//! The guess that a second call would be refused if the first is, so that one *scout* goes ahead of the rest.
+//! A gate is closed, then lets scouts through, and then is open. Hosts, routes and quotas each have one.
+//!
+//! How long it is closed is a fact. Scouts rest on the guess that a second call would be refused if the first is, so that one
+//! goes ahead of the rest. The owner of the gate says when they are needed.
 //!
 //! - **Starts** when nothing is known: at a host's or a route's first call, after a hold, and when a spent
 //!   quota should have more.
@@ -12,7 +15,8 @@ use super::time::Time;
 
 /// Scouts go in waves, one wave each interval.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Scouts {
+pub(crate) struct Gate {
+    closed_until: Time,
     /// The size of the present wave, which is zero if no scout is out.
     wave: u32,
     /// How many more the wave has room for.
@@ -22,14 +26,23 @@ pub(crate) struct Scouts {
     next_wave: Time,
 }
 
-impl Scouts {
+impl Gate {
+    pub fn closed_until(&self) -> Time {
+        self.closed_until
+    }
+
+    /// Closes the gate until then at least.
+    pub fn close_until(&mut self, until: Time) {
+        self.closed_until = self.closed_until.max(until);
+    }
+
     /// Whether a scout has gone whose news is still awaited.
-    pub fn are_out(&self) -> bool {
+    pub fn has_scouts_out(&self) -> bool {
         self.places < self.wave
     }
 
-    /// When the next scout may go.
-    pub fn next(&self) -> Time {
+    /// When the next scout may go, unless the gate is closed.
+    pub fn next_scout(&self) -> Time {
         if self.places > 0 {
             Time::PAST
         } else {
@@ -62,14 +75,16 @@ impl Scouts {
 
     /// No scout goes before then, whatever becomes of those that are out.
     pub fn pause_until(&mut self, next_wave: Time) {
-        *self = Scouts {
+        *self = Gate {
+            closed_until: self.closed_until,
             next_wave,
-            ..Scouts::default()
+            ..Gate::default()
         };
     }
 
-    pub fn end(&mut self) {
-        *self = Scouts::default();
+    /// The news of the scouts that are out is no longer awaited.
+    pub fn end_scouting(&mut self) {
+        self.pause_until(Time::PAST);
     }
 }
 
@@ -78,26 +93,26 @@ mod tests {
     use super::*;
     use crate::base::testing::*;
 
-    fn send_wave(scouts: &mut Scouts, now: Time) -> usize {
-        let send = || (scouts.next() <= now).then(|| scouts.on_send(0, secs(2.0), now));
+    fn send_wave(gate: &mut Gate, now: Time) -> usize {
+        let send = || (gate.next_scout() <= now).then(|| gate.on_send(0, secs(2.0), now));
         std::iter::from_fn(send).count()
     }
 
     #[test]
     fn silence_doubles_each_wave_and_a_pause_starts_again_from_one() {
-        let mut scouts = Scouts::default();
+        let mut gate = Gate::default();
         let waves =
-            [0.0, 1.0, 2.0, 4.0, 6.0, 60.0].map(|seconds| send_wave(&mut scouts, at(seconds)));
+            [0.0, 1.0, 2.0, 4.0, 6.0, 60.0].map(|seconds| send_wave(&mut gate, at(seconds)));
         assert_eq!(waves, [1, 0, 2, 4, 8, 1]);
     }
 
     #[test]
     fn a_scout_that_fails_makes_way_for_one_other() {
-        let mut scouts = Scouts::default();
-        send_wave(&mut scouts, at(0.0));
-        scouts.on_no_news(0);
-        assert!(!scouts.are_out());
-        assert_eq!(send_wave(&mut scouts, at(0.5)), 1);
-        assert_eq!(send_wave(&mut scouts, at(2.0)), 2);
+        let mut gate = Gate::default();
+        send_wave(&mut gate, at(0.0));
+        gate.on_no_news(0);
+        assert!(!gate.has_scouts_out());
+        assert_eq!(send_wave(&mut gate, at(0.5)), 1);
+        assert_eq!(send_wave(&mut gate, at(2.0)), 2);
     }
 }

@@ -48,27 +48,43 @@ fn short_windows_are_found_to_the_second() {
 
 #[test]
 fn resets_that_mean_something_else_meet_no_refusal() {
-    check(grids::other_resets(), 17, Bounds(0.0, 1.03, 1.57));
+    check(grids::other_resets(), 17, Bounds(0.0, 1.03, 1.3));
 }
 
 #[test]
 fn harder_servers_refuse_little() {
-    check(grids::sliding_counter(), 11, Bounds(0.13, 1.12, 1.49));
+    check(grids::sliding_counter(), 11, Bounds(0.1, 1.12, 1.49));
     check(grids::very_slow_answers(), 7, Bounds(0.89, 1.04, 1.22));
-    check(grids::stranger(), 13, Bounds(0.5, 1.15, 1.62));
+    check(grids::stranger(), 13, Bounds(0.4, 1.14, 1.6));
     check(grids::lagging_counter(), 13, Bounds(0.72, 1.03, 1.15));
-    check(grids::other_lags(), 23, Bounds(0.87, 1.05, 1.52));
+    check(grids::other_lags(), 23, Bounds(0.9, 1.03, 1.25));
 }
 
 #[test]
 fn an_unstated_limit_is_discovered() {
-    check(grids::unstated(), 23, Bounds(0.75, 1.07, 1.32));
-    check(grids::first_burst(), 7, Bounds(2.64, 1.11, 1.71));
+    check(grids::unstated(), 23, Bounds(0.55, 1.04, 1.15));
+    check(grids::first_burst(), 7, Bounds(2.3, 1.07, 1.3));
 }
 
 #[test]
 fn random_refusals_and_idle_hours_do_not_collapse_the_pace() {
-    check(grids::idle_hour(), 37, Bounds(1.24, 1.07, 1.31));
-    check(grids::random_refusals(), 37, Bounds(8.8, 1.17, 1.78));
-    check(grids::only_random_refusals(), 3, Bounds(2.43, 1.36, 1.77));
+    check(grids::idle_hour(), 37, Bounds(1.15, 1.05, 1.31));
+    check(grids::random_refusals(), 37, Bounds(8.0, 1.08, 1.4));
+    check(grids::only_random_refusals(), 3, Bounds(2.2, 1.05, 1.3));
+}
+
+#[test]
+fn small_quotas_and_odd_resets_are_spent_without_a_refusal() {
+    check(grids::few_a_second(), 7, Bounds(0.0, 1.08, 2.1));
+    check(grids::count_in_window(), 3, Bounds(0.0, 1.03, 1.6));
+    check(grids::late_reset(), 1, Bounds(0.0, 1.05, 1.25));
+    check(grids::separate_timer(), 3, Bounds(0.0, 1.18, 1.65));
+    check(grids::count_only(), 3, Bounds(0.11, 1.05, 1.65));
+}
+
+#[test]
+fn bare_refusals_show_a_rate_without_the_overshoot_of_the_backoff() {
+    check(grids::short_bare_jobs(), 3, Bounds(3.7, 1.18, 1.55));
+    check(grids::longer_bare_jobs(), 3, Bounds(1.1, 1.1, 1.4));
+    check(grids::blocks(), 3, Bounds(1.6, 1.46, 5.0));
 }

@@ -339,3 +339,26 @@ async fn stray_refusals_do_not_make_a_steady_stream_of_calls_back_up() {
         assert_within(waits.into_iter().fold(0.0, f64::max), 1.0, most);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stray_refusal_does_not_make_an_empty_token_bucket_wait_until_it_is_full() {
+    // It holds 100 tokens and gains one each 10 s. Its reset is when it is full.
+    let (mut tokens, mut last) = (100.0_f64, 0.0);
+    let server = Mock::new(move |hit| {
+        tokens = (tokens + (hit.at - std::mem::replace(&mut last, hit.at)) / 10.0).min(100.0);
+        if hit.index == 110 || tokens < 1.0 {
+            return reply(429, "");
+        }
+        tokens -= 1.0;
+        after(
+            0.05,
+            reply(
+                200,
+                &trio(100, tokens as u64, ((100.0 - tokens) * 10.0).ceil()),
+            ),
+        )
+    });
+    burst(&server.client(), "/", 130).await;
+    assert_eq!(server.refusals(), 1);
+    assert_within(server.now(), 300.0, 330.0);
+}

@@ -51,6 +51,10 @@ impl Burst {
         self.last_refused = departed;
     }
 
+    pub fn began(&self) -> Time {
+        self.first.at
+    }
+
     pub fn hold(&self, recovery: Recovery) -> Duration {
         recovery.scouted - self.first.at
     }

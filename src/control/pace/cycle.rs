@@ -58,6 +58,7 @@ pub(super) struct Cycles {
 struct Measure {
     accepted: i64,
     length: Duration,
+    hold: Duration,
     /// The likeliest window that would explain the length.
     window: Duration,
 }
@@ -92,12 +93,10 @@ impl Cycles {
         })
     }
 
-    /// When the hold should end, if the refusal came just where the last cycle's did.
+    /// When the hold should end, if the refusal came just where the last cycle's did. It is no longer than the last.
     pub fn expected_recovery(&self) -> Option<Time> {
-        let last = self
-            .last
-            .filter(|last| self.burst.is_some() && last.has_count(self.accepted))?;
-        Some(self.began? + last.window)
+        let last = self.last.filter(|last| last.has_count(self.accepted))?;
+        Some((self.began? + last.window).min(self.burst?.began() + last.hold))
     }
 
     /// These calls have been sent, or with a negative number turn out not to have been accepted.
@@ -153,7 +152,7 @@ impl Cycles {
             return None;
         }
 
-        let (last, slack) = (self.last, burst.slack(recovery));
+        let (last, slack, hold) = (self.last, burst.slack(recovery), burst.hold(recovery));
         let same_count = last.filter(|last| last.has_count(accepted));
         let same_window = same_count
             .filter(|last| (length.saturating_sub(slack)..=length).contains(&last.window));
@@ -161,6 +160,7 @@ impl Cycles {
         let this = Measure {
             accepted,
             length,
+            hold,
             window,
         };
         *self = Cycles {
@@ -172,7 +172,6 @@ impl Cycles {
         };
 
         let last = last.filter(|_| !may_be_cap && accepted > 0 && !length.is_zero())?;
-        let hold = burst.hold(recovery);
         // A cycle whose hold is a small part of it has about the rate at which we send, whatever ended it. A first pace would
         // gain little there, and cost much if it were wrong.
         let is_mostly_sending = hold <= length / 6;

@@ -414,7 +414,9 @@ impl Meter {
         let is_cost_in_doubt =
             self.ledger.remaining() > 0 && matches!(self.price(seen.call, now), Price::Guessed(..));
         if !(is_cost_in_doubt && self.refill.token_time(1).is_some()) {
-            self.refill.on_shortage(charge, reset, &self.terms, now);
+            let is_bare = seen.answer.signals.quotas.is_empty();
+            self.refill
+                .on_shortage(charge, reset, is_bare, &self.terms, now);
         }
     }
 

@@ -185,8 +185,16 @@ impl Refill {
         }
     }
 
-    /// A call was refused because the quota was too low. `reset` is when the refusal says that there is more.
-    pub fn on_shortage(&mut self, charge: &Charge, reset: Option<Time>, terms: &Terms, now: Time) {
+    /// A call was refused because the quota was too low. `reset` is when the refusal says that there is more, and `is_bare`
+    /// if it stated no count.
+    pub fn on_shortage(
+        &mut self,
+        charge: &Charge,
+        reset: Option<Time>,
+        is_bare: bool,
+        terms: &Terms,
+        now: Time,
+    ) {
         if self.window.bound().is_none() {
             // The wait for one unit of a quota that refills bit by bit is no window's end.
             let end = reset.filter(|reset| *reset - now > self.steady(charge.cost, terms) * 3);
@@ -195,7 +203,7 @@ impl Refill {
             self.unknown.on_refused(length, window, now);
         } else if charge.is_scouts() {
             self.forecasts.on_refused();
-            self.rate.on_refused();
+            self.rate.on_refused(is_bare);
             if terms.limit == Some(1) && self.tight_window(terms) == Some(SHORTEST) {
                 self.window.on_miss();
             }

@@ -10,7 +10,7 @@
 //! - **Counts** that rise, where no reset is stated. The rate starts as the whole quota in a window, and each quota's worth
 //!   of gains halves the weight of all that came before.
 //!
-//! A wrong rate costs one refused scout, or a little speed near the quota's end.
+//! A wrong rate costs a refused scout or two, or a little speed near the quota's end.
 
 use std::{ops::RangeInclusive, time::Duration};
 
@@ -22,6 +22,9 @@ use crate::{
 /// A reset is evidence only if rounding leaves its interval per unit this exact. It is under the square root
 /// of 2, so that two such answers cannot agree on a reset that stood still while the use doubled.
 const MAX_UNCERTAINTY: f64 = 1.4;
+/// A bucket that is kept empty cannot show again that it is one. So a refusal with no count is taken for a stray one if this many
+/// answers have agreed with the fit since the last.
+const ANSWERS_BETWEEN_STRAYS: u8 = 8;
 const TRICKLE_LIFE_IN_WINDOWS: u32 = 4;
 /// A sliding counter gives back the last window's spending, which was somewhat under the limit. So a scout waits
 /// this much longer than the steady rate needs, and as much again for each scout that was refused.
@@ -33,6 +36,8 @@ const MIN_REMEMBERED: i64 = 16;
 #[derive(Clone, Debug, Default)]
 pub(super) struct Rate {
     fit: Option<Fit>,
+    /// How many more answers must agree with the fit before it outlives another refused scout.
+    doubt: u8,
     trickle: Option<Trial>,
     refused_scouts: u8,
     /// The latest reset stated so far, and the last count that came with one.
@@ -119,6 +124,7 @@ impl Rate {
         self.fit
             .take_if(|fit| new.shortest > fit.longest || fit.shortest > new.longest);
         if new.longest <= new.shortest * MAX_UNCERTAINTY {
+            self.doubt = self.doubt.saturating_sub(1);
             let fit = self.fit.get_or_insert(new);
             fit.shortest = fit.shortest.max(new.shortest);
             fit.longest = fit.longest.min(new.longest);
@@ -163,9 +169,10 @@ impl Rate {
         self.last_total = (count.remaining <= count.size / 2).then_some((count.now, counted));
     }
 
-    /// A scout that went before the reset was refused.
-    pub fn on_refused(&mut self) {
-        self.fit = None;
+    /// A scout that went before the reset was refused. `is_bare` if the refusal stated no count, and so may have another cause.
+    pub fn on_refused(&mut self, is_bare: bool) {
+        self.fit.take_if(|_| !is_bare || self.doubt > 0);
+        self.doubt = ANSWERS_BETWEEN_STRAYS;
         self.refused_scouts = (self.refused_scouts + 1).min(MAX_REFUSED_SCOUTS + 1);
     }
 }
@@ -201,7 +208,9 @@ mod tests {
     fn a_reset_in_proportion_to_the_use_gives_the_time_for_a_unit() {
         let mut rate = after_burst(|used| used * 36.0);
         assert_eq!(rate.by_resets(2).unwrap().as_secs(), 72);
-        rate.on_refused();
+        rate.on_refused(true);
+        assert!(rate.by_resets(2).is_some());
+        rate.on_refused(true);
         assert_eq!(rate.by_resets(2), None);
     }
 
@@ -231,7 +240,7 @@ mod tests {
         let mut rate = Rate::default();
         for wait in [5.0, 6.0, 7.0, 8.0] {
             assert_eq!(rate.by_trickle(secs(4.0)), Some(secs(wait)));
-            rate.on_refused();
+            rate.on_refused(true);
         }
         assert_eq!(rate.by_trickle(secs(4.0)), None);
     }

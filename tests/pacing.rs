@@ -75,7 +75,7 @@ fn random_refusals_and_idle_hours_do_not_collapse_the_pace() {
 
 #[test]
 fn small_quotas_and_odd_resets_are_spent_without_a_refusal() {
-    check(grids::few_a_second(), 7, Bounds(0.0, 1.08, 2.1));
+    check(grids::few_a_second(), 7, Bounds(0.0, 1.08, 1.4));
     check(grids::count_in_window(), 3, Bounds(0.0, 1.03, 1.6));
     check(grids::late_reset(), 1, Bounds(0.0, 1.05, 1.25));
     check(grids::separate_timer(), 3, Bounds(0.0, 1.18, 1.65));

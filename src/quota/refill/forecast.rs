@@ -28,6 +28,14 @@ pub(super) const SHARP: Duration = Duration::from_millis(150);
 /// A slower answer may have been counted a whole second after the moment that it was meant to test.
 pub(super) const MAX_TEST_ANSWER: Duration = Duration::from_millis(750);
 
+/// Counts spending for `window` from the moment that it left.
+fn from_departure(window: Duration) -> Span {
+    Span {
+        window,
+        transit: Duration::ZERO,
+    }
+}
+
 /// What our log said that a call would find, made as the call left.
 #[derive(Clone, Copy, Debug)]
 struct Forecast {
@@ -78,13 +86,13 @@ impl Forecasts {
 
     /// The soonest moment at which no more than `allowed` of our spending counts, in a window of this length.
     pub fn soonest_room(&self, allowed: i64, now: Time, window: Duration) -> Time {
-        let transit = Duration::ZERO;
         self.departures
-            .falls_to(allowed, now, Span { window, transit })
+            .falls_to(allowed, now, from_departure(window))
     }
 
-    pub fn on_spend(&mut self, cost: i64, departed: Time, span: Span) {
-        self.departures.on_send_rounding_down(cost, departed, span);
+    pub fn on_spend(&mut self, cost: i64, departed: Time, window: Duration) {
+        self.departures
+            .on_send_rounding_down(cost, departed, from_departure(window));
     }
 
     /// Forecasts what the call that is about to leave will find, by the window's `proved` length and by its `tight` one.

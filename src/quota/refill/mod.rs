@@ -113,7 +113,7 @@ impl Refill {
 
     pub fn on_spend(&mut self, cost: i64, departed: Time, terms: &Terms) {
         if self.window.bound().is_none() || self.tight_window(terms).is_some() {
-            self.forecasts.on_spend(cost, departed, self.span(terms));
+            self.forecasts.on_spend(cost, departed, self.window(terms));
         }
     }
 

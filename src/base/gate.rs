@@ -1,7 +1,7 @@
 //! A gate is closed, then lets scouts through, and then is open. Hosts, routes and quotas each have one.
 //!
 //! How long it is closed is a fact. Scouts rest on the guess that a second call would be refused if the first is, so that one
-//! goes ahead of the rest. The owner of the gate says when they are needed.
+//! goes ahead of the rest. The gate times the closure and the scouts, and its owner records whether it is open.
 //!
 //! - **Starts** when nothing is known: at a host's or a route's first call, after a hold, and when a spent
 //!   quota should have more.

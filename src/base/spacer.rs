@@ -11,7 +11,8 @@ pub(crate) struct Spacer {
     /// The last call that was admitted, and when the one before it was, in case the last never leaves.
     last: Option<Mark>,
     before: Time,
-    /// When a call last left whose departure was checked, and how many sequence numbers had been given out by then.
+    /// When a call last left whose departure was checked, and the host's *next* sequence number then. Calls with a lower
+    /// number had been admitted before that departure.
     departed: Mark,
 }
 

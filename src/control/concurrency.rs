@@ -2,7 +2,7 @@
 //!
 //! - **Starts** at 8 calls for a host that states no budget, and grows by one with each accepted call. Refusals that nothing
 //!   explains narrow it to 2, if several come together or the refused call had more company than the host has been accepting.
-//!   The number that was in flight is then the *ceiling*.
+//!   A call's *level* is the number in flight as it left, and that of the refused call is then the *ceiling*.
 //! - **Costs** a round trip for each doubling. It grows to just under the ceiling, and tries that level more rarely each time
 //!   that it is refused there again.
 //! - **Ends** when the ceiling has gone unconfirmed for its life, five minutes at first, or when refusals come well under it.
@@ -18,7 +18,7 @@ use crate::{
 
 /// About what a browser opens to one host, so no public server minds it. The scout's answer makes it 8.
 const FIRST_WIDTH: u32 = 7;
-/// After a refusal the window grows from here, since the limit may have barely begun to refill.
+/// After a refusal the window grows from here, since the limit may have barely begun to refill. The scout's answer makes it 2.
 const NARROWED_WIDTH: u32 = 1;
 const FIRST_LIFE: Duration = Duration::from_secs(5 * 60);
 /// Round trips at just under the ceiling before it is first tried again. Each refusal there doubles them.
@@ -39,7 +39,7 @@ pub(super) struct ConcurrencyWindow {
     /// The calls accepted since the width last changed.
     progress: u32,
     /// `None` unless refusals have narrowed the window.
-    cap: Option<Cap>,
+    narrowing: Option<Narrowing>,
     /// The most calls in flight, of late, as an accepted call left.
     peak: f32,
     /// Since when calls have been in flight with no answer, and no call has gone to test that silence.
@@ -50,7 +50,7 @@ pub(super) struct ConcurrencyWindow {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Cap {
+struct Narrowing {
     /// The fewest calls in flight at which a burst refused one. `None` if something else is the likelier cause.
     ceiling: Option<u32>,
     trial: Trial,
@@ -61,7 +61,7 @@ impl Default for ConcurrencyWindow {
         ConcurrencyWindow {
             width: FIRST_WIDTH,
             progress: 0,
-            cap: None,
+            narrowing: None,
             peak: 0.0,
             silent_since: Time::PAST,
             refusals: 0,
@@ -72,30 +72,32 @@ impl Default for ConcurrencyWindow {
 
 /// Letting calls go.
 impl ConcurrencyWindow {
-    fn live_cap(&self, now: Time) -> Option<Cap> {
-        self.cap.filter(|cap| cap.trial.is_alive(FIRST_LIFE, now))
+    fn live_narrowing(&self, now: Time) -> Option<Narrowing> {
+        self.narrowing
+            .filter(|narrowing| narrowing.trial.is_alive(FIRST_LIFE, now))
     }
 
     pub fn cap(&self, now: Time) -> Option<u32> {
-        self.live_cap(now).map(|_| self.width)
+        self.live_narrowing(now).map(|_| self.width)
     }
 
     pub fn has_confirmed_cap(&self) -> bool {
-        self.cap.is_some_and(|cap| cap.trial.is_confirmed())
+        self.narrowing
+            .is_some_and(|narrowing| narrowing.trial.is_confirmed())
     }
 
     fn is_full(&self, traffic: Traffic, context: Context<'_>) -> bool {
         let starts_slowly = !traffic.has_budget && !context.rules.starts_at_full_speed;
         traffic.in_flight.saturating_mul(context.share) >= self.width
-            && (starts_slowly || self.live_cap(context.now).is_some())
+            && (starts_slowly || self.live_narrowing(context.now).is_some())
     }
 
     pub fn check(&self, traffic: Traffic, context: Context<'_>, wait: &mut Wait) {
         // Calls that outlast a hold may be long polls, so the scout after it tests a new cap at once.
         if self.is_full(traffic, context) && (!traffic.is_scouting || self.has_confirmed_cap()) {
             // After a silence one more call goes, to test whether the calls in flight compete with it at all.
-            let trial =
-                (self.live_cap(context.now)).map_or(Trial::begin(context.now), |cap| cap.trial);
+            let trial = (self.live_narrowing(context.now))
+                .map_or(Trial::begin(context.now), |narrowing| narrowing.trial);
             let silence = context.timing.scout_interval() * (1 << trial.confirmations());
             let until = self.silent_since + silence.min(MAX_SILENCE);
             wait.by_guess(
@@ -111,14 +113,14 @@ impl ConcurrencyWindow {
     /// Returns whether the call goes although the window is full.
     pub fn on_send(&mut self, traffic: Traffic, context: Context<'_>) -> bool {
         if self
-            .cap
-            .take_if(|cap| !cap.trial.is_alive(FIRST_LIFE, context.now))
+            .narrowing
+            .take_if(|narrowing| !narrowing.trial.is_alive(FIRST_LIFE, context.now))
             .is_some()
         {
-            self.width = FIRST_WIDTH + 1;
+            self.width = self.width.max(FIRST_WIDTH + 1);
         }
         let is_over = self.is_full(traffic, context);
-        if is_over && self.cap.is_none() {
+        if is_over && self.narrowing.is_none() {
             self.width = self.width.saturating_add(traffic.in_flight);
         }
         if is_over || traffic.in_flight == 0 {
@@ -139,7 +141,7 @@ impl ConcurrencyWindow {
         }
         // Only a window that is in use shows that the host bears it.
         let is_in_use = permit.level.max(in_flight) >= self.width - self.width / 4;
-        self.progress += u32::from(is_in_use || self.cap.is_none());
+        self.progress += u32::from(is_in_use || self.narrowing.is_none());
         if self.progress >= self.calls_to_grow(now - permit.departed) {
             self.width = self.width.saturating_add(1);
             self.progress = 0;
@@ -148,7 +150,9 @@ impl ConcurrencyWindow {
 
     /// Quickly up to just under the ceiling, slowly through it, and quickly again once it proves gone.
     fn calls_to_grow(&self, took: Duration) -> u32 {
-        let ceiling = self.cap.and_then(|cap| cap.ceiling.zip(Some(cap.trial)));
+        let ceiling = self
+            .narrowing
+            .and_then(|narrowing| narrowing.ceiling.zip(Some(narrowing.trial)));
         match ceiling {
             Some((ceiling, trial)) if self.width + 1 == ceiling => MAX_PATIENCE
                 .min(FIRST_PATIENCE << trial.confirmations())
@@ -161,7 +165,7 @@ impl ConcurrencyWindow {
 
     /// Whether the call had more company than the host has been accepting.
     pub fn was_crowded(&self, permit: &Permit) -> bool {
-        let ceiling = self.cap.and_then(|cap| cap.ceiling);
+        let ceiling = self.narrowing.and_then(|narrowing| narrowing.ceiling);
         permit.is_over_cap
             || permit.level as f32 > self.peak.max(1.0) + 0.5
             || ceiling.is_some_and(|ceiling| permit.level >= ceiling)
@@ -183,11 +187,11 @@ impl ConcurrencyWindow {
             Cause::ScoutTooSoon => self.doubt_ceiling(level),
             Cause::SameBurst => {
                 self.refusals = self.refusals.saturating_add(1);
-                if self.refusals == 2 && (self.cap.is_none() || self.width >= level) {
+                if self.refusals == 2 && (self.narrowing.is_none() || self.width >= level) {
                     self.narrow(level, has_pace, now);
                 }
-                if let Some(cap) = &mut self.cap {
-                    cap.ceiling = cap
+                if let Some(narrowing) = &mut self.narrowing {
+                    narrowing.ceiling = narrowing
                         .ceiling
                         .map(|ceiling| ceiling.min(level))
                         .filter(|ceiling| *ceiling > 1);
@@ -199,10 +203,11 @@ impl ConcurrencyWindow {
 
     /// A refusal well under the ceiling has another cause, which may have been that at the ceiling too.
     fn doubt_ceiling(&mut self, level: u32) {
-        match &mut self.cap {
-            Some(Cap { ceiling, .. }) if ceiling.is_none_or(|ceiling| level > ceiling / 2) => {}
-            Some(cap) if cap.trial.is_confirmed() => cap.trial.weaken(),
-            Some(cap) => cap.ceiling = None,
+        match &mut self.narrowing {
+            Some(Narrowing { ceiling, .. })
+                if ceiling.is_none_or(|ceiling| level > ceiling / 2) => {}
+            Some(narrowing) if narrowing.trial.is_confirmed() => narrowing.trial.weaken(),
+            Some(narrowing) => narrowing.ceiling = None,
             None => {}
         }
     }
@@ -210,16 +215,16 @@ impl ConcurrencyWindow {
     fn narrow(&mut self, level: u32, has_pace: bool, now: Time) {
         let may_be_cap = (!has_pace || self.has_confirmed_cap()) && level > 1;
         self.progress = 0;
-        match &mut self.cap {
-            Some(Cap {
+        match &mut self.narrowing {
+            Some(Narrowing {
                 ceiling: Some(ceiling),
                 trial,
             }) if may_be_cap && (*ceiling..=*ceiling + 1).contains(&level) => {
                 trial.confirm(now);
                 self.width = *ceiling - 1;
             }
-            cap => {
-                *cap = Some(Cap {
+            narrowing => {
+                *narrowing = Some(Narrowing {
                     ceiling: may_be_cap.then_some(level),
                     trial: Trial::begin(now),
                 });
@@ -231,11 +236,11 @@ impl ConcurrencyWindow {
     /// If most calls around the burst were accepted, it is too little to narrow the window for. Only the ceiling is kept, for a
     /// second refusal there to confirm.
     pub fn on_recovery(&mut self, was_isolated: bool) {
-        if let Some(cap) = self
-            .cap
-            .filter(|cap| was_isolated && !cap.trial.is_confirmed())
+        if let Some(narrowing) = self
+            .narrowing
+            .filter(|narrowing| was_isolated && !narrowing.trial.is_confirmed())
         {
-            self.width = self.width_before.max(cap.ceiling.unwrap_or(0) + 2);
+            self.width = self.width_before.max(narrowing.ceiling.unwrap_or(0) + 2);
         }
     }
 }
@@ -269,7 +274,7 @@ mod tests {
         (0..2).for_each(|_| window.narrow(9, false, at(0.0)));
         let ceilings = [5, 4, 4].map(|level| {
             window.doubt_ceiling(level);
-            window.cap.unwrap().ceiling
+            window.narrowing.unwrap().ceiling
         });
         assert_eq!(ceilings, [Some(9), Some(9), None]);
     }

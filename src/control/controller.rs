@@ -32,7 +32,7 @@ pub(crate) trait Controller: Debug + Send {
         context: Context<'_>,
     );
 
-    /// The scout after a hold was accepted. Returns whether the pace has changed.
+    /// The scout after a hold was accepted. Returns whether there is then a pace to tell other workers of.
     fn on_recovery(&mut self, recovery: Recovery, now: Time) -> bool;
 
     /// The time that is kept between calls. `has_budget` if a stated quota says how fast they may go.

@@ -3,9 +3,9 @@
 //! The worker counts each of its own units once for every worker, as if all spent alike. What it does about the room
 //! that it last saw depends on its [`View`].
 //!
-//! Among others, it takes all but a margin of the limit to be spent. Whatever is free by that reckoning is either the
-//! margin or spending that has expired since they kept to their shares, which none of them can have taken before. Each
-//! worker takes at most its share of that, so together they exceed the limit by the margin at most.
+//! A worker that was at work with others assumes that they have spent all of the limit but a margin. It may spend its share of
+//! that margin, and of the known spending as it expires, which none of them can have taken before. So together they exceed the
+//! limit by the margin at most.
 //!
 //! For example, five workers share 100 a minute, and one last saw 60 spent. The others may have taken the other 40 a
 //! moment later, so it may send only its fifth of a margin of 10, which is 2. It then gets a fifth of the 60 as they
@@ -26,7 +26,7 @@ use crate::{
     model::snapshot::{Account, Holder},
 };
 
-/// A worker with a fresh view may spend its share of one part in this many of a limit at once. The fleet then exceeds
+/// A worker whose view is `Together` or `Solitary` may spend its share of one part in this many of a limit at once. The fleet then exceeds
 /// the limit by that much at most.
 const FRESH_MARGIN: i64 = 10;
 /// The same for a stale view. Nobody knows how many such workers there are.

@@ -442,7 +442,7 @@ impl Limits {
             needs.push(Need {
                 room: (cost > 0).then(|| charge.room(call, rules).max(cost)),
                 span: Some(holder.span()),
-                least_wait: spent.not_before - now,
+                fallback_wait: spent.not_before - now,
                 // Spending that is about to expire may have done so by the time that the store looks.
                 is_in_use: spending
                     .last()

@@ -23,7 +23,7 @@ pub(crate) struct Charge {
 
 impl Charge {
     /// Whether its call went without credit, as a scout.
-    pub fn is_scouts(&self) -> bool {
+    pub fn is_for_scout(&self) -> bool {
         matches!(self.basis, Basis::Reset | Basis::Test)
     }
 }

@@ -72,7 +72,7 @@ pub(crate) struct Need {
     /// The least time from this call to the next.
     pub gap: Duration,
     /// The call is deferred for this long in any case. It is still put to the store, so that the worker has a place in line.
-    pub least_wait: Duration,
+    pub fallback_wait: Duration,
     /// One call goes at a time until one has been accepted, as always after a hold.
     pub needs_scout: bool,
     pub credit: Option<CreditTerms>,
@@ -92,7 +92,7 @@ impl Need {
             room: None,
             span: None,
             gap: Duration::ZERO,
-            least_wait: Duration::ZERO,
+            fallback_wait: Duration::ZERO,
             needs_scout: false,
             credit: None,
             is_in_use: false,

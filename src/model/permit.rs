@@ -66,7 +66,7 @@ impl Permit {
 
     /// Whether it went ahead of others to find out about its route or quota.
     pub fn is_scout(&self) -> bool {
-        self.gate.is_some() || self.charges.iter().any(Charge::is_scouts)
+        self.gate.is_some() || self.charges.iter().any(Charge::is_for_scout)
     }
 
     /// Whether its departure must be confirmed even if it leaves at once.

@@ -163,7 +163,7 @@ impl Wait {
         }
     }
 
-    /// A wait for a scout, which is short enough for any allowance.
+    /// A wait that fails no call, such as that for a scout. Whoever asks for it keeps it short.
     pub fn untested(&mut self, until: Time, reason: Reason, lacks: Part) {
         if until > self.until {
             self.until = until;

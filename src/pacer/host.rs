@@ -181,7 +181,7 @@ impl Pacer {
         answer: &Answer,
         now: Time,
     ) -> Option<Refusal> {
-        let mut news = self.state.deferrals.is_some().then(News::default);
+        let mut news = self.state.store_decides().then(News::default);
         let refusal = self
             .state
             .on_answer(call, permit, answer, now, news.as_mut());

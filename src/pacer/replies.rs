@@ -68,7 +68,7 @@ impl Pacer {
             return Default::default();
         };
         *wants_news = false;
-        if self.state.deferrals.is_none() {
+        if !self.state.store_decides() {
             return Default::default();
         }
         let told = updates.drain(..updates.len().min(MAX_UPDATES)).collect();
@@ -231,11 +231,7 @@ impl Pacer {
 
     /// The store is out of reach. The rules go on alone, with this seat's share of the budget.
     pub fn on_store_lost(&mut self, seat: Seat, now: Time) {
-        let Some(requests) = self
-            .sharing
-            .as_mut()
-            .filter(|_| self.state.deferrals.is_some())
-        else {
+        let Some(requests) = self.sharing.as_mut().filter(|_| self.state.store_decides()) else {
             return;
         };
         (requests.updates).retain(|update| matches!(update, Update::Reset | Update::Spent(_)));

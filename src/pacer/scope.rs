@@ -298,7 +298,7 @@ impl ScopeState {
         (&mut self.budget, seen)
     }
 
-    /// Any answer that is no refusal. Returns whether it has shown a pace where none was known.
+    /// Any answer that is no refusal. Returns whether there is then a pace to tell other workers of.
     pub fn on_accepted(&mut self, permit: &Permit, answer: &Answer, step: Step<'_>) -> bool {
         let has_new_pace = self.hold.on_accepted(permit) && {
             let recovery = Recovery {

@@ -27,7 +27,7 @@ const MAX_NEWS_AGE: Duration = Duration::from_millis(100);
 /// Asking.
 impl Pacer {
     pub(super) fn lacks_required_store(&self) -> bool {
-        self.sharing.is_some() && self.state.deferrals.is_none() && self.state.rules.requires_store
+        self.sharing.is_some() && !self.state.store_decides() && self.state.rules.requires_store
     }
 
     /// Whether as many calls wait for the store's word as may.
@@ -111,7 +111,7 @@ impl Pacer {
             return false;
         };
         requests.wants_news = true;
-        let waits = self.state.deferrals.is_some() && now < queue.deadline(id);
+        let waits = self.state.store_decides() && now < queue.deadline(id);
         if waits {
             queue.withdraw(id);
             requests.doomed.push(id);
@@ -146,11 +146,7 @@ impl Pacer {
 impl Pacer {
     #[inline]
     pub(super) fn tell(&mut self, update: impl FnOnce() -> Update) {
-        if let Some(requests) = self
-            .sharing
-            .as_mut()
-            .filter(|_| self.state.deferrals.is_some())
-        {
+        if let Some(requests) = self.sharing.as_mut().filter(|_| self.state.store_decides()) {
             requests.updates.push_back(update());
         }
     }
@@ -212,11 +208,7 @@ impl Pacer {
     }
 
     pub(super) fn tell_of_spending(&mut self, now: Time) {
-        if let Some(requests) = self
-            .sharing
-            .as_mut()
-            .filter(|_| self.state.deferrals.is_some())
-        {
+        if let Some(requests) = self.sharing.as_mut().filter(|_| self.state.store_decides()) {
             let mut updates = Vec::new();
             self.state.limits.tell_all(now, &mut updates);
             requests.updates.extend(updates);

@@ -109,6 +109,11 @@ impl State {
         self.scopes.open(scope, &self.rules)
     }
 
+    /// Whether a store has the last word on each call. It has none while it is out of reach.
+    pub fn store_decides(&self) -> bool {
+        self.deferrals.is_some()
+    }
+
     pub fn step(&self, now: Time) -> Step<'_> {
         Step {
             rules: &self.rules,
@@ -116,7 +121,7 @@ impl State {
             next_seq: self.next_seq,
             host_held_until: self.hold.as_ref().map_or(Time::PAST, |hold| hold.until()),
             share: self.share,
-            store_decides: self.deferrals.is_some(),
+            store_decides: self.store_decides(),
         }
     }
 

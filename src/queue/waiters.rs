@@ -303,7 +303,8 @@ impl Queue {
             self.turn(id, part, cost),
             self.first_in(resource) == Some(id),
         );
-        if from != Some(resource) {
+        let has_moved = from != Some(resource);
+        if has_moved {
             self.move_to(id, resource, turn, wait);
         }
         let is_first = self.first_in(resource) == Some(id);
@@ -315,22 +316,18 @@ impl Queue {
         if parked.cost != turn.cost {
             line.turns.set_cost(parked, turn.cost);
         }
-        if is_first
-            && line.turns.first().is_some_and(|(first, _)| first == id)
-            && !wait.is_over()
-            && !joins_followers
-        {
+        // A new cost can take the call's first place from it.
+        let stays_first = is_first && line.turns.first().is_some_and(|(first, _)| first == id);
+        if stays_first && !wait.is_over() && !joins_followers {
+            // The first call's wait is the whole line's.
             let before = std::mem::replace(&mut line.blocked, Blocked::of(wait));
             self.set_status(resource, Status::Blocked(wait.until));
-            return from != Some(resource) || wait.at_least > before.at_least;
+            return has_moved || wait.at_least > before.at_least;
         }
         // A line that a call has just joined follows no other, so lines cannot follow each other in a circle.
-        if was_first
-            || is_first
-            || from != Some(resource)
-                && matches!(line.status, Status::Following(_))
-                && !joins_followers
-        {
+        let stops_following =
+            has_moved && matches!(line.status, Status::Following(_)) && !joins_followers;
+        if was_first || is_first || stops_following {
             self.make_due(resource);
         }
         false

@@ -21,7 +21,7 @@ impl Reset {
         let bound = window.map_or(furthest, |window| window.min(furthest));
         let (wait, grain) = (stated.min(bound), grain(stated));
         let (sent, now) = (seen.permit.departed, seen.context.now);
-        let (read, signals) = (now.min(sent + transit), &seen.answer.signals);
+        let (counted_by, signals) = (now.min(sent + transit), &seen.answer.signals);
         let (mut earliest, likely, mut latest) = if quota.reset_is_absolute {
             let on_our_clock = signals
                 .date
@@ -38,7 +38,7 @@ impl Reset {
             (
                 sent + wait - grain,
                 sent + wait,
-                read + wait.saturating_add(grain).min(bound),
+                counted_by + wait.saturating_add(grain).min(bound),
             )
         };
         // Some servers state the reset late, and beside it a `Retry-After` that is right, or at worst rounded down.
@@ -47,7 +47,7 @@ impl Reset {
             .filter(|asked| *asked < wait && wait - *asked <= MAX_LATENESS)
         {
             earliest = earliest.min(sent + asked - SECOND);
-            latest = latest.min(read + asked + SECOND);
+            latest = latest.min(counted_by + asked + SECOND);
         }
         Some(Reset {
             earliest,
@@ -58,6 +58,7 @@ impl Reset {
     }
 }
 
+/// What the server seems to round to: 1 s, 100 ms, 10 ms or 1 ms.
 fn grain(stated: Duration) -> Duration {
     let nanos = stated.subsec_nanos();
     let grain = [1_000_000_000, 100_000_000, 10_000_000]

@@ -272,7 +272,7 @@ impl Admission {
                 .filter(|deadline| *deadline > now)
                 .unwrap_or(Time::NEVER),
         );
-        let next_wake = inner.pacer.next_wake().min(inner.holders.next_round());
+        let next_wake = inner.pacer.next_wake().min(inner.holders.next_check());
         if inner.sleepers.sleep(order, next_wake) {
             wake_at = wake_at.min(self.host.clock().next_look(next_wake));
         }
@@ -319,7 +319,7 @@ impl Admission {
             let (mut host, order) = (self.host.lock(), self.call.history.order);
             let now = host.now;
             self.stage = Stage::Outside;
-            if host.inner.holders.take_lapse(order) {
+            if host.inner.holders.was_taken_back(order) {
                 return false;
             }
             if !host.inner.pacer.on_departure(permit, is_fresh, now) {

@@ -308,7 +308,7 @@ impl Locked<'_> {
             }
             self.wakes.0.push(sleeper.waker);
         });
-        let next_wake = pacer.next_wake().min(holders.next_round());
+        let next_wake = pacer.next_wake().min(holders.next_check());
         sleepers.keep_time(next_wake, self.now, &mut self.wakes);
     }
 

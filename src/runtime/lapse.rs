@@ -21,15 +21,24 @@ const LAPSE: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 pub(super) struct Watch {
     clock: Clock,
-    /// The task's waker, and when it was first woken since its last poll.
-    task: Mutex<(Waker, Option<Time>)>,
+    task: Mutex<Task>,
+}
+
+#[derive(Debug)]
+struct Task {
+    waker: Waker,
+    /// When it was first woken since its last poll.
+    woken: Option<Time>,
 }
 
 impl Watch {
     pub fn new(clock: Clock) -> Arc<Watch> {
         Arc::new(Watch {
             clock,
-            task: Mutex::new((Waker::noop().clone(), None)),
+            task: Mutex::new(Task {
+                waker: Waker::noop().clone(),
+                woken: None,
+            }),
         })
     }
 
@@ -41,7 +50,7 @@ impl Watch {
 
     /// The future is being polled. Returns the waker to poll its parts with.
     pub fn on_poll(self: &Arc<Self>, task: &Waker) -> Waker {
-        let (waker, woken) = &mut *lock(&self.task);
+        let Task { waker, woken } = &mut *lock(&self.task);
         waker.clone_from(task);
         *woken = None;
         self.clone().into()
@@ -49,15 +58,15 @@ impl Watch {
 
     /// When the call's place lapses, unless it is polled first. If it has not been woken, that is no sooner than this.
     fn lapses_at(&self, now: Time) -> Time {
-        lock(&self.task).1.unwrap_or(now) + LAPSE
+        lock(&self.task).woken.unwrap_or(now) + LAPSE
     }
 }
 
 impl Wake for Watch {
     fn wake(self: Arc<Self>) {
         let mut task = lock(&self.task);
-        task.1.get_or_insert_with(|| self.clock.now());
-        let waker = task.0.clone();
+        task.woken.get_or_insert_with(|| self.clock.now());
+        let waker = task.waker.clone();
         drop(task);
         waker.wake();
     }
@@ -70,7 +79,7 @@ pub(super) struct Holders {
     /// The calls whose places have lapsed, and that have yet to find out.
     lapsed: BTreeSet<u64>,
     /// No place lapses before this.
-    next_round: Time,
+    next_check: Time,
 }
 
 #[derive(Debug)]
@@ -82,16 +91,16 @@ pub(super) struct Holder {
 
 impl Holders {
     /// When the places must next be looked over, if calls wait.
-    pub fn next_round(&self) -> Time {
+    pub fn next_check(&self) -> Time {
         match self.places.is_empty() {
             true => Time::NEVER,
-            false => self.next_round,
+            false => self.next_check,
         }
     }
 
     pub fn insert(&mut self, order: u64, permit: Permit, watch: Arc<Watch>) {
         if self.places.is_empty() {
-            self.next_round = permit.admitted + LAPSE;
+            self.next_check = permit.admitted + LAPSE;
         }
         self.places.insert(
             order,
@@ -111,27 +120,30 @@ impl Holders {
     }
 
     /// Whether the call's place has lapsed, which the call then knows.
-    pub fn take_lapse(&mut self, order: u64) -> bool {
+    pub fn was_taken_back(&mut self, order: u64) -> bool {
         !self.lapsed.is_empty() && self.lapsed.remove(&order)
     }
 
     /// Ends any watch on the call's place. Returns false if the place has lapsed, and so is free already.
     #[inline]
     pub fn release(&mut self, order: u64) -> bool {
-        !self.places.is_empty() && self.places.remove(&order).is_some() || !self.take_lapse(order)
+        if !self.places.is_empty() && self.places.remove(&order).is_some() {
+            return true;
+        }
+        !self.was_taken_back(order)
     }
 
     /// Takes out the calls whose places lapse now.
     pub fn take_lapsed(&mut self, now: Time) -> Vec<Holder> {
-        if now < self.next_round {
+        if now < self.next_check {
             return Vec::new();
         }
-        self.next_round = Time::NEVER;
+        self.next_check = Time::NEVER;
         let mut lapsed = Vec::new();
         for (order, holder) in &self.places {
             match holder.watch.lapses_at(now) {
                 time if time <= now => lapsed.push(*order),
-                time => self.next_round = self.next_round.min(time),
+                time => self.next_check = self.next_check.min(time),
             }
         }
         self.lapsed.extend(&lapsed);

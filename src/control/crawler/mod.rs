@@ -1,7 +1,7 @@
 //! The controller of `Policy::crawler`, which slows down before a site has to refuse.
 //!
-//! Its gap and its number of calls in flight are the user's policy. Unlike guesses they never fade, and no call is sent to try
-//! them. If a site refuses all the same, the crawler finds its pace as any client does.
+//! It sets a gap and a number of calls in flight by how the site answers. Choosing this policy asks for caution, so these are not
+//! treated as guesses: they are never tested and do not fade. If a site refuses all the same, the crawler finds its pace as any client does.
 
 mod failures;
 
@@ -224,9 +224,11 @@ impl Controller for Crawler {
 
     fn save(&self, snapshot: &mut Snapshot) {
         snapshot.crawl_gap = Some(self.gap);
+        self.pace.save(snapshot);
     }
 
-    fn adopt(&mut self, snapshot: &Snapshot, _: Time) {
+    fn adopt(&mut self, snapshot: &Snapshot, now: Time) {
+        self.pace.adopt(snapshot, now);
         self.gap = snapshot
             .crawl_gap
             .map_or(self.gap, |gap| gap.clamp(MIN_GAP, MAX_GAP));

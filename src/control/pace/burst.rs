@@ -55,10 +55,12 @@ impl Burst {
         self.first.at
     }
 
+    /// From the first refusal until the accepted scout left.
     pub fn hold(&self, recovery: Recovery) -> Duration {
         recovery.scouted - self.first.at
     }
 
+    /// Whether the hold itself was long, however late its scout came.
     fn is_long(&self, recovery: Recovery) -> bool {
         recovery.held_until - self.first.at > LONG_HOLD
     }

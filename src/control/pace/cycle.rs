@@ -18,6 +18,10 @@ const MAX_IDLE: Duration = Duration::from_secs(15 * 60);
 const LONG_RUN: i64 = 200;
 /// A first cycle with more calls than this, and over twice as many as a later one, was a time without the limit.
 const MAX_LIKELY_DEPTH: i64 = 100;
+/// A hold is expected to last no longer than the last one, nor than the backoff would at its longest.
+const MAX_EXPECTED_HOLD: Duration = Duration::from_secs(60);
+/// A hold is a small part of its cycle if it is at most one part in this many.
+const SMALL_PART: u32 = 6;
 /// People give limiters windows that are a multiple of one of these, in seconds. The earlier, the likelier.
 const ROUND_LENGTHS: [f64; 6] = [3_600.0, 60.0, 30.0, 10.0, 5.0, 1.0];
 
@@ -65,7 +69,7 @@ struct Measure {
 
 impl Measure {
     /// A window that is pushed to its limit accepts the same number each time, give or take a call at its edges.
-    fn has_count(self, accepted: i64) -> bool {
+    fn accepted_about(self, accepted: i64) -> bool {
         self.accepted.abs_diff(accepted) <= 1 + self.accepted.unsigned_abs() / 50
     }
 
@@ -93,14 +97,16 @@ impl Cycles {
         })
     }
 
-    /// When the hold should end, if the refusal came just where the last cycle's did. It is no longer than the last.
+    /// When the hold should end, if the refusal came just where the last cycle's did.
     pub fn expected_recovery(&self) -> Option<Time> {
-        let last = self.last.filter(|last| last.has_count(self.accepted))?;
-        Some((self.began? + last.window).min(self.burst?.began() + last.hold))
+        let last = (self.last)
+            .filter(|last| last.accepted >= MIN_CALLS && last.accepted_about(self.accepted))?;
+        let latest = self.burst?.began() + last.hold.min(MAX_EXPECTED_HOLD);
+        Some((self.began? + last.window).min(latest))
     }
 
     /// These calls have been sent, or with a negative number turn out not to have been accepted.
-    pub fn count(&mut self, calls: i64, now: Time) {
+    pub fn add_calls(&mut self, calls: i64, now: Time) {
         self.accepted = self.accepted.saturating_add(calls);
         if self.began.is_none() && self.burst.is_none() && calls > 0 {
             *self = Cycles {
@@ -153,7 +159,7 @@ impl Cycles {
         }
 
         let (last, slack, hold) = (self.last, burst.slack(recovery), burst.hold(recovery));
-        let same_count = last.filter(|last| last.has_count(accepted));
+        let same_count = last.filter(|last| last.accepted_about(accepted));
         let same_window = same_count
             .filter(|last| (length.saturating_sub(slack)..=length).contains(&last.window));
         let window = same_window.map_or(round_length(length, slack), |last| last.window);
@@ -174,11 +180,12 @@ impl Cycles {
         let last = last.filter(|_| !may_be_cap && accepted > 0 && !length.is_zero())?;
         // A cycle whose hold is a small part of it has about the rate at which we send, whatever ended it. A first pace would
         // gain little there, and cost much if it were wrong.
-        let is_mostly_sending = hold <= length / 6;
+        let is_mostly_sending = hold <= length / SMALL_PART;
         let repeats = match same_count {
             Some(_) => has_pace || !is_mostly_sending,
             None => last.has_rate_of(this) && !is_mostly_sending,
         };
+        // Chance seldom does any of these. Needing many holds for a few calls is as good as two of them.
         let signs = [
             repeats,
             repeats && accepted == last.accepted,
@@ -210,7 +217,7 @@ mod tests {
 
     /// So many calls are accepted from `start` on, and the next is refused. So are `scouts` more, and one is accepted at `end`.
     fn run(cycles: &mut Cycles, calls: i64, start: f64, scouts: &[f64], end: f64) -> Option<Cycle> {
-        cycles.count(calls - cycles.accepted, at(start));
+        cycles.add_calls(calls - cycles.accepted, at(start));
         for refused in [start + 0.1].iter().chain(scouts) {
             cycles.on_burst(
                 Mark {
@@ -220,7 +227,7 @@ mod tests {
                 false,
             );
         }
-        cycles.count(1, at(end));
+        cycles.add_calls(1, at(end));
         cycles.on_recovery(
             Recovery {
                 held_until: at(end),

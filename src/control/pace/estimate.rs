@@ -2,7 +2,7 @@
 //!
 //! The pace *rests* a little under the rate, and then *rises* until a call is refused or hardly any gap is left. Both are measured
 //! in the time for which it has kept calls waiting. If the rise is refused soon, the rate is settled, and the next rest is longer.
-//! Any other refusal has another rate tried, and the one after it shows whether that was right.
+//! Any other refusal changes the rate, and the next one shows whether the change was right.
 
 use std::time::Duration;
 
@@ -30,7 +30,7 @@ const REST_GROWTH: u32 = 4;
 const MAX_REST_CALLS: f64 = 2_000.0;
 /// Rates that differ by less than this share are taken to be the same.
 const SAME_RATE: f64 = 0.1;
-/// A cycle that is not sure to show the limit lowers the rate to this share at most.
+/// A cycle that is not sure to show the limit takes the rate no lower than this share.
 const MAX_LOWERING: f64 = 0.8;
 /// Holds see to hosts that are slower than this.
 const MAX_GAP: Duration = Duration::from_secs(60);
@@ -111,16 +111,21 @@ impl Estimate {
         let measured = (cycle.window_rate)
             .filter(|window| *window < rate * speed * MARGIN)
             .unwrap_or(cycle.rate);
+        // A cycle that does not repeat the last needs one more sign of a limit.
+        let is_sure = cycle.signs >= if cycle.repeats { 2 } else { 3 };
         // A hold that outlasts the window has more in it than the wait for the limit, as when a refusal blocks the client.
-        let is_exact =
-            cycle.signs >= 2 + i8::from(!cycle.repeats) && cycle.hold <= self.depth_time() + SECOND;
+        let is_exact = is_sure && cycle.hold <= self.depth_time() + SECOND;
         match self.rise.changed_from {
+            // The pace had risen above the rate.
             _ if is_test => self.on_test_refused(cycle, now),
+            // A higher rate was being tried, and is too fast.
             Some(lower) if lower < rate => {
                 self.rise.too_fast = rate;
                 self.settle(measured.max(lower), cycle, now)
             }
+            // A lower rate was being tried, and is refused too.
             Some(_) => return false,
+            // The rate was too fast, so a lower one is tried.
             None if is_exact => self.try_rate(measured, cycle),
             None => self.try_rate(measured.max(rate * MAX_LOWERING), cycle),
         }

@@ -116,7 +116,7 @@ impl PaceFinder {
                 false => self.cycles.on_idle(idle),
             }
         }
-        self.cycles.count(1, now);
+        self.cycles.add_calls(1, now);
         self.last_active = now;
         let Some(estimate) = &mut self.estimate else {
             return Duration::ZERO;
@@ -137,13 +137,13 @@ impl PaceFinder {
     /// `was_crowded` if the call was refused with unusually many others in flight.
     pub fn on_end(&mut self, permit: &Permit, outcome: Outcome, was_crowded: bool, now: Time) {
         let cause = match outcome {
-            Outcome::Unsent => return self.cycles.count(-1, now),
+            Outcome::Unsent => return self.cycles.add_calls(-1, now),
             Outcome::Dropped | Outcome::Failed => return,
             Outcome::Accepted | Outcome::ServerError => return self.last_active = now,
             Outcome::Refused(cause) => cause,
         };
         (self.last_active, self.refusal_took) = (now, now - permit.departed);
-        self.cycles.count(-1, now);
+        self.cycles.add_calls(-1, now);
         let refused = Mark {
             seq: permit.seq_in_scope,
             at: permit.admitted,
@@ -161,7 +161,7 @@ impl PaceFinder {
         self.cycles.is_burst_isolated(recovery)
     }
 
-    /// `has_cap` if a confirmed cap may explain single refusals. Returns whether there is a pace, and the recovery bears on it.
+    /// `has_cap` if a confirmed cap may explain single refusals. Returns whether a cycle has ended and there is a pace.
     pub fn on_recovery(&mut self, recovery: Recovery, has_cap: bool, now: Time) -> bool {
         let Some(cycle) = self.cycles.on_recovery(recovery, self.estimate.is_some()) else {
             return false;

@@ -61,7 +61,7 @@ impl PaceFinder {
         let before_hold = reopened.map_or(0, |(_, amount)| {
             (amount - earlier.amount).min(others.amount)
         });
-        self.cycles.count(before_hold, now);
+        self.cycles.add_calls(before_hold, now);
         if let Some((scouted, _)) = reopened {
             let recovery = Recovery {
                 held_until: known_hold,
@@ -70,6 +70,6 @@ impl PaceFinder {
             };
             self.cycles.on_recovery(recovery, self.estimate.is_some());
         }
-        self.cycles.count(others.amount - before_hold, now);
+        self.cycles.add_calls(others.amount - before_hold, now);
     }
 }

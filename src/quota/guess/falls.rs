@@ -108,19 +108,19 @@ impl Falls {
     /// How far the count lies below the next higher one. `None` if there is none, as when the quota has risen.
     pub fn on_count(&mut self, count: &Evidence) -> Option<Fall> {
         let calm_until = count.reset.map_or(Time::NEVER, |reset| reset.earliest);
-        let lowest = self
-            .lows
-            .back()
-            .filter(|lowest| count.remaining > lowest.remaining);
+        // The count of a call that left after this one may include a refill that this one has not seen.
+        let without_refill = |low: &Low| {
+            let windows = (low.departed - count.departed).div_duration_f64(count.window);
+            low.remaining
+                .saturating_sub((count.size as f64 * windows).round() as i64)
+        };
+        let lowest = (self.lows.back()).filter(|lowest| count.remaining > without_refill(lowest));
         let is_overtaken = lowest.is_some_and(|lowest| count.departed < lowest.answered);
         if lowest.is_some() && !is_overtaken {
             self.lows.clear();
         }
-        let above = self
-            .lows
-            .iter()
-            .rev()
-            .find(|low| low.remaining >= count.remaining + i64::from(is_overtaken));
+        let above = (self.lows.iter().rev())
+            .find(|low| without_refill(low) >= count.remaining + i64::from(is_overtaken));
         let fall = above.map(|above| {
             let elapsed = count.departed - above.departed;
             let has_reset_moved = calm_until - above.calm_until > elapsed / 2;

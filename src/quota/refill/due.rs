@@ -102,7 +102,8 @@ impl Refill {
             due.by_facts = due.by_facts.max(restored);
         }
         if let Some(next_scout) = ledger.next_scout() {
-            // A further scout has no promise of its own, so it goes only while our log has room for it.
+            // A further scout has no promise of its own, so it goes only while our log has room for it. The
+            // one that is out tests any other guess, so only the gate is left to wait for.
             due.by_facts = due.by_facts.max(has_room);
             due.by_guess = Some((next_scout, Trial::begin(context.now)));
         }

@@ -1,10 +1,10 @@
-//! When does a quota have more? Its reset gives one answer, which promises a single call. There are three others:
+//! When does a quota have more? Its reset promises only a single call. Beyond that, it comes back in one of three ways:
 //!
 //! - **By a window:** what we spend is back one window later. `window` has the length, and `forecast` the proof.
 //! - **At a rate:** it gains a unit at a steady interval. See `rate`.
 //! - **Unknown:** scouts have to find out. See `unknown`.
 //!
-//! This file takes answers to them, and `due` weighs them against the reset.
+//! This file passes each response to all three, and `due` weighs them against the reset.
 
 mod due;
 mod forecast;
@@ -137,21 +137,18 @@ impl Refill {
         if self.window.is_outdated(most, seen.context.now) {
             (self.window, self.forecasts) = Default::default();
         }
-        let tested = self.window.untested();
+        let untested_before = self.window.untested();
         self.window
             .on_reset(reset.earliest - departed, most, seen.context.now);
-        match quota.limit.zip(quota.remaining) {
-            Some((limit, remaining)) => {
-                if limit.saturating_sub(remaining) <= cost.unsigned_abs() {
-                    self.window.on_fresh(most);
-                }
-                if remaining <= (limit / 8).max(cost.unsigned_abs()) {
-                    self.window.on_low();
-                }
+        if let Some((limit, remaining)) = quota.limit.zip(quota.remaining) {
+            if limit.saturating_sub(remaining) <= cost.unsigned_abs() {
+                self.window.on_fresh(most);
             }
-            None => {}
+            if remaining <= (limit / 8).max(cost.unsigned_abs()) {
+                self.window.on_low();
+            }
         }
-        if self.window.untested() != tested {
+        if self.window.untested() != untested_before {
             self.forecasts.discard_tight();
         }
     }
@@ -201,7 +198,7 @@ impl Refill {
             let window = self.window(terms);
             let length = self.window.on_refused_without_reset(end);
             self.unknown.on_refused(length, window, now);
-        } else if charge.is_scouts() {
+        } else if charge.is_for_scout() {
             self.forecasts.on_refused();
             self.rate.on_refused(is_bare);
             if terms.limit == Some(1) && self.tight_window(terms) == Some(SHORTEST) {

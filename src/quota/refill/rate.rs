@@ -1,16 +1,15 @@
 //! The guess that a quota gains a unit at a steady interval, so that nobody need wait for all of it.
 //!
-//! Three kinds of evidence show a rate:
-//!
-//! - **Resets** that stay in proportion to what is used while that doubles. They say when a token bucket is full, since a
-//!   window's reset does not move later as calls are made. One answer out of proportion ends this, as does a refused scout.
-//! - **A trickle:** a reset that brings next to nothing, or a refusal that asks for much less than the wait until the reset.
-//!   A sliding counter does so, and gains about its limit in a window. Each refused scout makes the next wait longer. Four of
-//!   them end this, as do four windows without the evidence.
-//! - **Counts** that rise, where no reset is stated. The rate starts as the whole quota in a window, and each quota's worth
-//!   of gains halves the weight of all that came before.
-//!
-//! A wrong rate costs a refused scout or two, or a little speed near the quota's end.
+//! - **Starts** with any of three kinds of evidence:
+//!   - *Resets* that stay in proportion to what is used while that doubles. They say when a token bucket is full, since a
+//!     window's reset does not move later as calls are made.
+//!   - A *trickle*: a reset that brings next to nothing, or a refusal that asks for much less than the wait until the reset.
+//!     A sliding counter does so, and gains about its limit in a window.
+//!   - *Counts* that rise, where no reset is stated. The rate begins as the whole quota in a window.
+//! - **Costs** a refused scout or two, or a little speed near the quota's end.
+//! - **Ends** for resets with one that is out of proportion, or with a refused scout. A trickle ends after four windows without
+//!   its evidence, and after four refused scouts no call goes before the reset. Of counts, each quota's worth of gains halves the
+//!   weight of all that came before.
 
 use std::{ops::RangeInclusive, time::Duration};
 

@@ -4,11 +4,12 @@
 //! to 3 s too long. Without resets, the time from one untouched quota to the next gives it. Windows are nearly always whole
 //! seconds. The *tight* length is therefore the shortest whole number of seconds that the answers allow.
 //!
-//! - **Starts** with the first reset. The bound is used until the tight length has told, in three windows running
-//!   and to a fraction of a second, when spending came back.
-//! - **Costs** nothing while it is tested, because only calls that have credit test it.
-//! - **Ends** when spending fails to come back in time, which makes the tight length a second longer. Both lengths
-//!   are forgotten when nothing has borne them out for ten windows.
+//! - **Starts** with the first reset, or without resets when the quota is whole again. The bound is used until the tight length
+//!   has told when spending came back: with resets, in three windows running and to a fraction of a second.
+//! - **Costs** nothing while it is tested, because only calls that have credit test it. A quota of one call has none, so there
+//!   it can cost one refusal.
+//! - **Ends** when spending fails to come back in time, which makes the tight length a second longer. Both lengths are forgotten
+//!   when nothing has borne them out for ten windows. Without resets, the tight length is looked for anew every ten windows.
 
 use std::time::Duration;
 
@@ -28,7 +29,8 @@ pub(super) struct Window {
     /// Zero until an accepted answer states a reset.
     bound: Duration,
     tight: Duration,
-    /// When a reset last came near the bound, or a forecast by it was right.
+    /// When a reset last came near the bound, or a forecast by it was right. Without resets, when the search for the
+    /// tight length began.
     seen: Option<Trial>,
     /// The most that the reset was when a call last found the quota untouched. A window that begins with its first
     /// call, or slides, cannot be longer. For other kinds of quota the tight length is of no use.
@@ -159,6 +161,14 @@ impl Window {
                         took
                     };
                     self.refilled_in = Some(took.min(self.refilled_in.unwrap_or(took)));
+                    let life = count.window.saturating_mul(FIRST_LIFE_IN_WINDOWS);
+                    if !self
+                        .seen
+                        .get_or_insert(Trial::begin(count.now))
+                        .is_alive(life, count.now)
+                    {
+                        (self.tight, self.seen) = (SHORTEST, None);
+                    }
                 }
                 (self.opened, self.has_been_low) = (Some(count.departed), false);
             }

@@ -295,7 +295,7 @@ impl<'a> Draft<'a> {
                 cost: need.cost,
                 gap: micros(need.gap),
                 scouts: need.needs_scout,
-                least_wait: Some(micros(need.least_wait)).filter(|wait| *wait > 0),
+                fallback_wait: Some(micros(need.fallback_wait)).filter(|wait| *wait > 0),
                 room: need.room,
                 transit: Some(need.span.map_or(0, |span| micros(span.transit)))
                     .filter(|_| spec.span.is_some()),

@@ -61,7 +61,7 @@ if request.period ~= period or is_lost then
   local seats = host.seats or ''
   for _ = 1, min(period - (host.period or period), 2) do seats = seats:gsub('p', '-'):gsub('n', 'p') end
   if is_lost and seat then
-    -- The worker's last word on the fleet stands, so that none takes itself for the first of a smaller one.
+    -- Redis has lost the seats. The worker keeps its own, and the fleet's size as it last saw it.
     seats = seats .. ('n'):rep(request.workers - #seats)
   else
     if request.period == period - 1 and seats:sub(seat, seat) == 'p' then seats = seats:sub(1, seat - 1) .. '-' .. seats:sub(seat + 1) end
@@ -365,7 +365,8 @@ end
 local function wait_for(counter, spec, need, ask)
   if (counter.held or 0) > now then return 'hold', counter.held - now, counter.held - now end
   if need.cost == 0 then return end
-  if need.least_wait then return 'limit', need.least_wait end
+  -- The worker still keeps to its share after a fault. It asks all the same, to have a place in the line.
+  if need.fallback_wait then return 'limit', need.fallback_wait end
   local workers, ahead, absent = look_ahead(counter, ask.is_bulk)
   -- For its third call in this request, a worker must leave room for three calls of each that is ahead.
   ahead = ahead * (1 + counter.calls - spec.calls)

@@ -139,7 +139,7 @@ pub(super) struct Need {
     pub gap: Micros,
     pub scouts: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub least_wait: Option<Micros>,
+    pub fallback_wait: Option<Micros>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub room: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]

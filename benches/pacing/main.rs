@@ -39,6 +39,7 @@ const GRIDS: &[Grid] = &[
     ("no budget stated", grids::unstated),
     ("bare 429s, 7.5 windows", grids::short_bare_jobs),
     ("bare 429s, 30 windows", grids::longer_bare_jobs),
+    ("unstated limits of 1 to 5", grids::very_low_limits),
     ("a refusal blocks for 5 s", grids::blocks),
     ("first burst of 1,000", grids::first_burst),
     ("idle hour", grids::idle_hour),

@@ -29,14 +29,22 @@ fn spread_units(refill: &Refill, books: Books<'_>) -> i64 {
     tail(books.terms.size).min(soon_back.unwrap_or(i64::MAX))
 }
 
+/// Whether calls are spread evenly. That takes a reset or a window to spread them over, and without one only the tail is spread.
+fn is_even(refill: &Refill, books: Books<'_>) -> bool {
+    books.context.rules.pacing == Pacing::Even
+        && (books.ledger.reset().is_some() || refill.knows_window(books.terms))
+}
+
 /// How much of this `spare` credit can go at once, before calls are spaced.
 pub(super) fn unspaced(spare: i64, refill: &Refill, books: Books<'_>) -> i64 {
     match books.context.rules.pacing {
-        Pacing::Adaptive if refill.had_excess_demand(books.terms, books.context.now) => {
+        _ if is_even(refill, books) => 0,
+        Pacing::Adaptive | Pacing::Even
+            if refill.had_excess_demand(books.terms, books.context.now) =>
+        {
             spare - spread_units(refill, books)
         }
-        Pacing::Adaptive | Pacing::Burst => spare,
-        Pacing::Even => 0,
+        _ => spare,
     }
 }
 
@@ -76,7 +84,7 @@ pub(super) fn time_for(
 pub(super) fn gap(demand: Demand, refill: &Refill, books: Books<'_>) -> Duration {
     let context = books.context;
     let spare = books.ledger.credit() - demand.reserve;
-    if context.share > 1 || context.rules.pacing == Pacing::Even {
+    if context.share > 1 || is_even(refill, books) {
         even(demand, spare, refill, books).saturating_mul(context.share)
     } else if demand.cost <= unspaced(spare, refill, books) {
         Duration::ZERO
@@ -87,10 +95,11 @@ pub(super) fn gap(demand: Demand, refill: &Refill, books: Books<'_>) -> Duration
 
 fn even(demand: Demand, spare: i64, refill: &Refill, books: Books<'_>) -> Duration {
     let Some(reset) = books.ledger.reset() else {
-        return scale(
-            refill.time_by_counts(demand.cost, books.terms),
-            1.0 + emptiness(demand, spare, books),
-        );
+        let unit = match refill.knows_window(books.terms) {
+            true => refill.steady(demand.cost, books.terms),
+            false => refill.time_by_counts(demand.cost, books.terms),
+        };
+        return scale(unit, 1.0 + emptiness(demand, spare, books));
     };
     let spread = scale(
         reset.likely - demand.last_charged,

@@ -304,6 +304,12 @@ pub fn longer_bare_jobs() -> Vec<Scenario> {
     bare_refusals(30.0)
 }
 
+pub fn very_low_limits() -> Vec<Scenario> {
+    let limits = [(1, 60), (2, 60), (5, 60), (1, 10), (1, 1)];
+    let grid = cross(ALGORITHMS, &[RetryAfterOnly, Nothing], &limits, &QUICK[..1]);
+    with(grid, |job| Scenario { calls: 100, ..job })
+}
+
 pub fn blocks() -> Vec<Scenario> {
     with(longer_bare_jobs(), |job| Scenario {
         block: Duration::from_secs(5),

@@ -60,6 +60,11 @@ impl Burst {
         recovery.scouted - self.first.at
     }
 
+    /// The hold, if it was found by backing off: several scouts were refused.
+    pub fn backoff(&self, recovery: Recovery) -> Option<Duration> {
+        (self.scouts > 1).then(|| self.hold(recovery))
+    }
+
     /// Whether the hold itself was long, however late its scout came.
     fn is_long(&self, recovery: Recovery) -> bool {
         recovery.held_until - self.first.at > LONG_HOLD

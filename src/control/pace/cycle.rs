@@ -37,6 +37,8 @@ pub(super) struct Cycle {
     /// It had as many calls as the last, as at a window, or the same rate, as at a token bucket.
     pub repeats: bool,
     pub length: Duration,
+    /// It took several holds to get its few calls through.
+    pub took_many_holds: bool,
     /// From the first refusal to the recovery.
     pub hold: Duration,
     /// How many signs of a limit it has. With none, it may well have ended by chance.
@@ -49,6 +51,10 @@ pub(super) struct Cycles {
     began: Option<Time>,
     /// Calls sent in it and not refused.
     accepted: i64,
+    /// Those of them since the last recovery.
+    since_recovery: i64,
+    /// How long it took of late until a scout was accepted, where several were refused and only a few calls have passed since.
+    backoff: Option<Duration>,
     /// Recoveries that came too soon to end it.
     recoveries: u8,
     burst: Option<Burst>,
@@ -97,21 +103,28 @@ impl Cycles {
         })
     }
 
-    /// When the hold should end, if the refusal came just where the last cycle's did.
+    /// When the hold should end, if the refusal came just where the last cycle's did, or soon after a long backoff.
     pub fn expected_recovery(&self) -> Option<Time> {
-        let last = (self.last)
-            .filter(|last| last.accepted >= MIN_CALLS && last.accepted_about(self.accepted))?;
-        let latest = self.burst?.began() + last.hold.min(MAX_EXPECTED_HOLD);
-        Some((self.began? + last.window).min(latest))
+        let after = |hold: Duration| Some(self.burst?.began() + hold.min(MAX_EXPECTED_HOLD));
+        if self.since_recovery < MIN_CALLS {
+            // To back off from the start again would use up the attempts of the few calls that wait.
+            return after(self.backoff?);
+        }
+        let last = self
+            .last
+            .filter(|last| last.accepted_about(self.accepted))?;
+        Some((self.began? + last.window).min(after(last.hold)?))
     }
 
     /// These calls have been sent, or with a negative number turn out not to have been accepted.
     pub fn add_calls(&mut self, calls: i64, now: Time) {
         self.accepted = self.accepted.saturating_add(calls);
+        self.since_recovery = self.since_recovery.saturating_add(calls);
         if self.began.is_none() && self.burst.is_none() && calls > 0 {
             *self = Cycles {
                 began: Some(now),
                 accepted: calls,
+                since_recovery: calls,
                 ..Cycles::default()
             };
         }
@@ -150,6 +163,10 @@ impl Cycles {
             recovery.scouted - self.began.unwrap_or(recovery.scouted),
         );
         self.recoveries = self.recoveries.saturating_add(1);
+        let earlier = self
+            .backoff
+            .filter(|_| self.since_recovery <= MIN_CALLS && !has_pace);
+        (self.backoff, self.since_recovery) = (burst.backoff(recovery).or(earlier), 1);
         let took_many_holds = self.recoveries >= MIN_RECOVERIES;
         if self.last.is_some()
             && !may_be_cap
@@ -172,6 +189,8 @@ impl Cycles {
         *self = Cycles {
             began: Some(recovery.scouted),
             accepted: 1,
+            since_recovery: 1,
+            backoff: self.backoff,
             last: Some(this),
             depth: if last.is_some() { self.depth } else { accepted },
             ..Cycles::default()
@@ -202,6 +221,7 @@ impl Cycles {
                 .map(|_| accepted as f64 / window.as_secs_f64()),
             repeats,
             length,
+            took_many_holds,
             hold,
             signs: signs.into_iter().map(i8::from).sum::<i8>()
                 + burst.signs(recovery)

@@ -33,7 +33,7 @@ const SAME_RATE: f64 = 0.1;
 /// A cycle that is not sure to show the limit takes the rate no lower than this share.
 const MAX_LOWERING: f64 = 0.8;
 /// Holds see to hosts that are slower than this.
-const MAX_GAP: Duration = Duration::from_secs(60);
+const MAX_GAP: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Clone, Debug)]
 pub(super) struct Estimate {
@@ -53,8 +53,8 @@ impl Estimate {
                 ..Rise::default()
             },
         };
-        // A cycle that is mostly one long hold may be an outage's, unless the last was like it.
-        if cycle.window_rate.is_some() || cycle.hold < FIRST_ALLOWANCE {
+        // A cycle that is mostly one long hold may be an outage's, unless other holds were like it.
+        if cycle.window_rate.is_some() || cycle.took_many_holds || cycle.hold < FIRST_ALLOWANCE {
             // It is trusted for no longer than a few such cycles, until a test has borne it out.
             let shown = estimate.depth_time().min(cycle.length);
             estimate
@@ -235,6 +235,7 @@ mod tests {
             window_rate: repeats.then_some(rate),
             repeats,
             length: secs(2.0),
+            took_many_holds: false,
             hold: secs(1.0),
             signs: 2 * i8::from(repeats),
         }

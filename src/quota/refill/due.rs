@@ -14,7 +14,7 @@ use crate::{
 
 /// A wait of under this share of a window is not worth a guess, nor a unit that is spent to test one.
 const NEGLIGIBLE_SHARE: u32 = 50;
-/// A stated window that is shorter than this is waited out. A longer one most likely ends on the clock, which may be soon.
+/// A stated window of up to this length is waited out. A longer one most likely ends on the clock, which may be soon.
 const LONG_WINDOW: Duration = Duration::from_secs(60 * 60);
 
 /// When a call that has no credit may go.
@@ -162,7 +162,13 @@ impl Refill {
         } = books;
         let (window, stated_at) = (self.window(terms), ledger.stated_at());
         let has_room = log.falls_to(allowed, stated_at, self.span(terms));
-        let guessed = if terms.window.or(self.window.length()).is_some() && has_room > stated_at {
+        let trial = self.unknown.trial(window, context.now);
+        // A quota of one call has no unit to spare for a test, and a store keeps none back.
+        let tests_by_scout = (terms.size == 1 || context.store_decides) && !trial.is_confirmed();
+        let guessed = if let Some(tight) = self.tight_window(terms).filter(|_| tests_by_scout) {
+            // Until one is refused, each scout goes in half the time that the quota last needed.
+            stated_at + tight.max(window / 2)
+        } else if self.knows_window(terms) && has_room > stated_at {
             // Our own spending explains the empty quota, so it is the window that tells when there is more.
             has_room
         } else {
@@ -171,13 +177,13 @@ impl Refill {
             stated_at + by_rate.max(self.unknown.empty_for(stated_at) / 4)
         };
         let by_facts = match terms.window {
-            Some(stated) if stated < LONG_WINDOW => has_room,
+            Some(stated) if stated <= LONG_WINDOW => has_room,
             Some(_) => has_room.min(stated_at + DEFAULT_WINDOW + TRANSIT),
             None => Time::PAST,
         };
         Due {
             by_facts,
-            by_guess: Some((guessed, self.unknown.trial(window, context.now))),
+            by_guess: Some((guessed, trial)),
         }
     }
 

@@ -107,7 +107,7 @@ impl Forecasts {
                 },
             )
         };
-        let is_sharp = tight.is_some_and(|tight| {
+        let is_sharp = tight.filter(|_| credit < size).is_some_and(|tight| {
             let more_at = self.soonest_room(size - credit - 1, now - SHARP, tight);
             more_at > now - SHARP && more_at <= now - TEST_DELAY / 2
         });

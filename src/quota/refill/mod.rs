@@ -47,6 +47,11 @@ impl Refill {
         (terms.window.or_else(|| self.window.length())).unwrap_or(DEFAULT_WINDOW)
     }
 
+    /// Whether the window is stated or learned, and not merely assumed.
+    pub fn knows_window(&self, terms: &Terms) -> bool {
+        terms.window.or(self.window.length()).is_some()
+    }
+
     /// An upper bound on the furthest reset that accepted answers have stated, if they state any.
     pub fn longest_reset(&self) -> Option<Duration> {
         self.window.bound()

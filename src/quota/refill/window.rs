@@ -41,7 +41,7 @@ pub(super) struct Window {
     opened: Option<Time>,
     /// The last two lengths that such a quota's refusals showed.
     refused_lengths: [Option<Duration>; 2],
-    /// The least time in which it has gone from untouched to low and back, if no scout has been refused since.
+    /// The least time in which it has gone from untouched to low and back. Each refused scout doubles it.
     refilled_in: Option<Duration>,
 }
 
@@ -104,9 +104,9 @@ impl Window {
     }
 
     /// Whether the bound holds for every kind of quota. A sliding log shows its window only to a call that finds it
-    /// untouched, and a bucket only to one that finds it nearly empty.
+    /// untouched, and a bucket only to one that finds it nearly empty. A proved length needs neither.
     pub fn is_bound_sure(&self) -> bool {
-        !self.fresh.is_zero() && self.has_been_low
+        !self.fresh.is_zero() && self.has_been_low || self.proof.is_complete
     }
 
     /// A reset was stated beside a count near zero.
@@ -170,7 +170,8 @@ impl Window {
                         (self.tight, self.seen) = (SHORTEST, None);
                     }
                 }
-                (self.opened, self.has_been_low) = (Some(count.departed), false);
+                (self.opened, self.has_been_low) =
+                    (Some(count.departed), count.remaining < count.cost);
             }
             // The quota refills bit by bit, so a refusal's wait is not the end of a window.
             _ if has_risen => (self.opened, self.refused_lengths) = (None, [None; 2]),
@@ -184,7 +185,7 @@ impl Window {
 
     /// A quota whose accepted answers state no reset has refused a call until `end`. Returns the length that this shows.
     pub fn on_refused_without_reset(&mut self, end: Option<Time>) -> Option<Duration> {
-        self.refilled_in = None;
+        self.refilled_in = self.refilled_in.map(|took| took.saturating_mul(2));
         let length = Some(end? - self.opened.take()?).filter(|length| !length.is_zero())?;
         self.refused_lengths = [Some(length), self.refused_lengths[0]];
         Some(length)

@@ -86,5 +86,6 @@ fn small_quotas_and_odd_resets_are_spent_without_a_refusal() {
 fn bare_refusals_show_a_rate_without_the_overshoot_of_the_backoff() {
     check(grids::short_bare_jobs(), 3, Bounds(3.7, 1.18, 1.55));
     check(grids::longer_bare_jobs(), 3, Bounds(1.1, 1.1, 1.4));
+    check(grids::very_low_limits(), 7, Bounds(21.0, 1.1, 1.8));
     check(grids::blocks(), 3, Bounds(1.6, 1.46, 5.0));
 }

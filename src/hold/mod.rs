@@ -73,6 +73,8 @@ pub(crate) struct Hold {
     began: Mark,
     /// A call has been accepted since the start, or since the last hold.
     is_accepting: bool,
+    /// The last call that was accepted did not go as a scout.
+    accepts_more_than_scouts: bool,
     /// Bursts of refusals with no other answer between them.
     streak: u32,
     /// Calls that ran out of attempts in that streak.
@@ -261,7 +263,8 @@ impl Hold {
             self.suspects
                 .retain(|suspect| suspect.route != permit.route);
         }
-        if self.is_accepting || self.left_before_hold(permit) {
+        self.accepts_more_than_scouts = self.is_accepting || self.left_before_hold(permit);
+        if self.accepts_more_than_scouts {
             return false;
         }
         self.is_accepting = true;
@@ -280,7 +283,9 @@ impl Hold {
         let is_alone =
             self.last_fresh_refusal <= history.last_seq || self.refuses_only(permit.route);
         let is_proved = history.is_to_blame || history.refusals >= 2 && were_others_accepted;
-        if is_proved && is_alone && !is_explained {
+        // Under a tight limit only scouts are accepted, and any call that follows one is refused.
+        let had_a_chance = self.is_scout(permit) || self.accepts_more_than_scouts;
+        if is_proved && is_alone && had_a_chance && !is_explained {
             Blame::Own
         } else if self.left_before_hold(permit) {
             Blame::SameBurst

@@ -105,10 +105,10 @@ impl ScopeState {
             refusal.history.as_scout = call.history.as_scout.saturating_add(1);
         }
         self.hold.on_refusal(permit, call.history, step.next_seq);
+        refusal.history.is_to_blame = blame == Blame::Own;
         let length = match blame {
             Blame::Own => {
                 self.hold.on_no_news(permit.seq);
-                refusal.history.is_to_blame = true;
                 refusal.own_backoff =
                     refused.with_jitter(hold_length(stated, refusal.history.refusals, rules));
                 return refusal;

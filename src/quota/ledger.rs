@@ -196,6 +196,10 @@ impl Ledger {
                 self.reset = Some(reset);
             }
         }
+        if count.reset.is_none() && is_newest && count.remaining == 0 {
+            // The count is from after that reset, so what it promised is spent.
+            self.reset.take_if(|reset| reset.latest <= permit.admitted);
+        }
         self.note_if_newest(count.remaining, permit);
     }
 

@@ -29,10 +29,12 @@ fn spread_units(refill: &Refill, books: Books<'_>) -> i64 {
     tail(books.terms.size).min(soon_back.unwrap_or(i64::MAX))
 }
 
-/// Whether calls are spread evenly. That takes a reset or a window to spread them over, and without one only the tail is spread.
+/// Whether calls are spread evenly. That takes a reset or a stated window to spread them over, and without one only the tail is spread.
 fn is_even(refill: &Refill, books: Books<'_>) -> bool {
     books.context.rules.pacing == Pacing::Even
-        && (books.ledger.reset().is_some() || refill.knows_window(books.terms))
+        && (refill.longest_reset().is_some()
+            || books.ledger.reset().is_some()
+            || books.terms.window.is_some())
 }
 
 /// How much of this `spare` credit can go at once, before calls are spaced.
@@ -95,7 +97,7 @@ pub(super) fn gap(demand: Demand, refill: &Refill, books: Books<'_>) -> Duration
 
 fn even(demand: Demand, spare: i64, refill: &Refill, books: Books<'_>) -> Duration {
     let Some(reset) = books.ledger.reset() else {
-        let unit = match refill.knows_window(books.terms) {
+        let unit = match books.terms.window.or(refill.longest_reset()).is_some() {
             true => refill.steady(demand.cost, books.terms),
             false => refill.time_by_counts(demand.cost, books.terms),
         };

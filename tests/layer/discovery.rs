@@ -185,3 +185,14 @@ async fn a_crawler_that_gave_up_waits_for_a_reset() {
     client.pacer().reset("a.test");
     in_turn(&client, "/", 1).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_unstated_limit_of_one_a_minute_loses_no_call() {
+    for callers in [2, 8, 16] {
+        fastrand::seed(1);
+        let server = Window::new(1, 60.0).serve_silently();
+        assert_eq!(work(&server.client(), || get("/"), 60, callers).await, 0);
+        assert_within(server.refusals() as f64, 6.0, 50.0);
+        assert_within(server.now(), 59.0 * 60.0, 1.15 * 59.0 * 60.0);
+    }
+}

@@ -353,7 +353,7 @@ async fn bad_urls_fail_alone_and_barely_slow_the_job() {
                 .unwrap()
                 .at,
             25.0,
-            45.0,
+            46.0,
         );
         assert_eq!(status(&client, "/items/good").await, 200);
     }

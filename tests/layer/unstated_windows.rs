@@ -1,6 +1,6 @@
 //! Quotas that leave out their window or their reset, or round it.
 
-use tower_pace::Policy;
+use tower_pace::{Pacing, Policy};
 
 use crate::mock::*;
 
@@ -231,4 +231,45 @@ async fn a_reset_that_is_a_second_late_is_found_out_beside_a_retry_after_that_is
     in_turn(&server.client(), "/", 150).await;
     assert_eq!(server.refusals(), 0);
     assert_within(server.now(), 14.0, 1.15 * 14.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_call_a_second_with_no_reset_is_found_by_halving() {
+    let server = count_only(1, 1.0, "", String::new());
+    in_turn(&server.client(), "/", 300).await;
+    assert_eq!(server.refusals(), 0);
+    assert_within(server.now(), 299.0, 330.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn even_pacing_keeps_up_with_a_quota_that_states_no_reset() {
+    for (limit, seconds, other) in [
+        (10, 1.0, ""),
+        (100, 60.0, ""),
+        (10, 60.0, "x-ratelimit-period: 60"),
+    ] {
+        let server = count_only(limit, seconds, "", other.into());
+        in_turn(
+            &server.with(Policy::new().pacing(Pacing::Even)),
+            "/",
+            30 * limit as usize,
+        )
+        .await;
+        assert_within(server.now(), 29.0 * seconds, 1.3 * 30.0 * seconds + 10.0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stray_refusal_or_a_reserve_does_not_keep_a_window_of_a_second_from_being_found() {
+    let mut window = Window::new(1, 1.0);
+    let server = Mock::new(move |hit| match hit.index {
+        3 => after(0.01, reply(429, &trio(1, 1, 1.0))),
+        _ => after(0.01, window.answer(hit)),
+    });
+    in_turn(&server.client(), "/", 100).await;
+    assert_within(server.now(), 99.0, 110.0);
+
+    let server = Window::new(3, 1.0).serve();
+    burst(&server.with(Policy::new().headroom(0.1)), "/", 200).await;
+    assert_within(server.now(), 99.0, 115.0);
 }

@@ -156,7 +156,7 @@ impl Cycles {
     /// Returns the cycle that this recovery ends, if it shows a rate.
     pub fn on_recovery(&mut self, recovery: Recovery, has_pace: bool) -> Option<Cycle> {
         let burst = self.burst.take()?;
-        let may_be_cap = !has_pace && burst.may_be_for_crowd(recovery);
+        let may_be_cap = !has_pace && self.backoff.is_none() && burst.may_be_for_crowd(recovery);
         // The scout that was just accepted belongs to the next cycle.
         let (accepted, length) = (
             self.accepted - 1,

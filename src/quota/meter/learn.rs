@@ -233,7 +233,10 @@ impl Meter {
             .terms
             .limit
             .unwrap_or(self.terms.size.max(remaining + 1));
-        let reset = Reset::stated(quota, self.reset_bound(), TRANSIT, seen);
+        // A refused call has not begun a window, so in an untouched quota its reset is not that of the next.
+        let has_no_window = seen.answer.kind.is_refusal() && remaining >= self.terms.size;
+        let reset =
+            Reset::stated(quota, self.reset_bound(), TRANSIT, seen).filter(|_| !has_no_window);
         if let Some(reset) = reset {
             self.refill.on_reset(quota, reset, charge.cost, seen);
         }

@@ -168,7 +168,7 @@ impl Refill {
         let guessed = if let Some(tight) = self.tight_window(terms).filter(|_| tests_by_scout) {
             // Until one is refused, each scout goes in half the time that the quota last needed.
             stated_at + tight.max(window / 2)
-        } else if self.knows_window(terms) && has_room > stated_at {
+        } else if terms.window.or(self.window.length()).is_some() && has_room > stated_at {
             // Our own spending explains the empty quota, so it is the window that tells when there is more.
             has_room
         } else {

@@ -47,11 +47,6 @@ impl Refill {
         (terms.window.or_else(|| self.window.length())).unwrap_or(DEFAULT_WINDOW)
     }
 
-    /// Whether the window is stated or learned, and not merely assumed.
-    pub fn knows_window(&self, terms: &Terms) -> bool {
-        terms.window.or(self.window.length()).is_some()
-    }
-
     /// An upper bound on the furthest reset that accepted answers have stated, if they state any.
     pub fn longest_reset(&self) -> Option<Duration> {
         self.window.bound()
@@ -201,7 +196,7 @@ impl Refill {
             // The wait for one unit of a quota that refills bit by bit is no window's end.
             let end = reset.filter(|reset| *reset - now > self.steady(charge.cost, terms) * 3);
             let window = self.window(terms);
-            let length = self.window.on_refused_without_reset(end);
+            let length = self.window.on_refused_without_reset(end, now);
             self.unknown.on_refused(length, window, now);
         } else if charge.is_for_scout() {
             self.forecasts.on_refused();

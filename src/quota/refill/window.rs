@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use crate::{
     base::{Time, Trial},
-    quota::guess::Evidence,
+    quota::{books::DEFAULT_WINDOW, guess::Evidence},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -41,7 +41,7 @@ pub(super) struct Window {
     opened: Option<Time>,
     /// The last two lengths that such a quota's refusals showed.
     refused_lengths: [Option<Duration>; 2],
-    /// The least time in which it has gone from untouched to low and back. Each refused scout doubles it.
+    /// The least time in which it has gone from untouched to low and back.
     refilled_in: Option<Duration>,
 }
 
@@ -154,21 +154,7 @@ impl Window {
             _ if !self.bound.is_zero() => {}
             _ if is_untouched || has_risen && count.remaining >= count.size / 2 => {
                 if let Some(took) = since_opened.filter(|_| self.has_been_low && is_untouched) {
-                    self.lengthen_to(SHORTEST);
-                    let took = if took < self.tight + SECOND / 2 {
-                        self.tight
-                    } else {
-                        took
-                    };
-                    self.refilled_in = Some(took.min(self.refilled_in.unwrap_or(took)));
-                    let life = count.window.saturating_mul(FIRST_LIFE_IN_WINDOWS);
-                    if !self
-                        .seen
-                        .get_or_insert(Trial::begin(count.now))
-                        .is_alive(life, count.now)
-                    {
-                        (self.tight, self.seen) = (SHORTEST, None);
-                    }
+                    self.on_refilled(took, count);
                 }
                 (self.opened, self.has_been_low) =
                     (Some(count.departed), count.remaining < count.cost);
@@ -183,9 +169,32 @@ impl Window {
         }
     }
 
+    /// A quota with no reset is untouched again, `took` after it last was, and has been low in between.
+    fn on_refilled(&mut self, took: Duration, count: &Evidence) {
+        self.lengthen_to(SHORTEST);
+        let is_tight_right = took < self.tight + SECOND / 2;
+        let took = if is_tight_right { self.tight } else { took };
+        self.refilled_in = Some(took.min(self.refilled_in.unwrap_or(took)));
+        let search = self.seen.get_or_insert(Trial::begin(count.now));
+        if !search.is_alive(
+            count.window.saturating_mul(FIRST_LIFE_IN_WINDOWS),
+            count.now,
+        ) {
+            (self.tight, self.seen) = (SHORTEST, None);
+        }
+    }
+
     /// A quota whose accepted answers state no reset has refused a call until `end`. Returns the length that this shows.
-    pub fn on_refused_without_reset(&mut self, end: Option<Time>) -> Option<Duration> {
-        self.refilled_in = self.refilled_in.map(|took| took.saturating_mul(2));
+    pub fn on_refused_without_reset(&mut self, end: Option<Time>, now: Time) -> Option<Duration> {
+        // A length that has let a call go too soon is doubled, up to what would be assumed without it.
+        if let Some(took) = self.refilled_in
+            && self.opened.is_none_or(|opened| now >= opened + took)
+        {
+            self.refilled_in = Some(took.saturating_mul(2)).filter(|took| *took < DEFAULT_WINDOW);
+            self.lengthen_to(Duration::from_secs(took.as_secs()).saturating_add(SECOND));
+        }
+        // A window with a refusal in it gives no length, since someone else may have spent it.
+        self.has_been_low = false;
         let length = Some(end? - self.opened.take()?).filter(|length| !length.is_zero())?;
         self.refused_lengths = [Some(length), self.refused_lengths[0]];
         Some(length)
@@ -251,7 +260,7 @@ mod tests {
         let mut window = Window::default();
         let lengths = [(0.0, 60.0), (60.0, 180.0), (180.0, 300.0)].map(|(opened, end)| {
             window.on_count_without_reset(&count(opened, 99), true);
-            window.on_refused_without_reset(Some(at(end)));
+            window.on_refused_without_reset(Some(at(end)), at(opened + 10.0));
             window.length().unwrap().as_secs()
         });
         assert_eq!(lengths, [60, 60, 120]);

@@ -73,7 +73,7 @@ fn shopifys_bucket_is_read_from_the_body() {
 fn one_slack_method_does_not_hold_another() {
     check(
         slack::paging(),
-        [Bounds(9, 550.0, 62.0), Bounds(0, 539.0, 0.2)],
+        [Bounds(8, 550.0, 62.0), Bounds(0, 539.0, 0.2)],
     );
 }
 

@@ -79,6 +79,8 @@ pub(crate) struct Traffic {
     pub has_budget: bool,
     /// It would be a scout.
     pub is_scouting: bool,
+    /// The last hold was for as long as a refusal asked.
+    pub was_wait_stated: bool,
 }
 
 /// How an attempt ended.

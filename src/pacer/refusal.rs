@@ -120,7 +120,7 @@ impl ScopeState {
                     (false, false) => Prospect::Unknown,
                 };
                 self.hold.on_new_burst(prospect, step.next_mark(), rules);
-                self.sent_before_hold = self.sent;
+                (self.sent_before_hold, self.was_wait_stated) = (self.sent, stated.is_some());
                 refusal.excuse = refusal
                     .excuse
                     .or((self.hold.streak() > 1).then_some(Excuse::Outage));

@@ -74,6 +74,8 @@ pub(super) struct ScopeState {
     /// How many attempts it has had, and how many it had when its latest hold began.
     pub sent: u64,
     pub sent_before_hold: u64,
+    /// The last hold was for as long as a refusal asked.
+    pub was_wait_stated: bool,
     pub spacer: Spacer,
     pub last_used: Time,
     /// The gap that the host asks for in its robots.txt.
@@ -97,6 +99,7 @@ impl ScopeState {
             bulk_places: 0,
             sent: 0,
             sent_before_hold: 0,
+            was_wait_stated: false,
             spacer: Spacer::default(),
             last_used: Time::PAST,
             asked_gap: Duration::ZERO,
@@ -119,6 +122,7 @@ impl ScopeState {
             held_until: self.hold.until().max(step.host_held_until),
             has_budget,
             is_scouting: self.hold.is_scouting(),
+            was_wait_stated: self.was_wait_stated,
         }
     }
 

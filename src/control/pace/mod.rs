@@ -70,7 +70,10 @@ impl PaceFinder {
         let Some(estimate) = self.live(context.now) else {
             return self.check_prediction(traffic, context, wait);
         };
-        if !context.store_decides {
+        // A host that has said when to come back is taken at its word.
+        let is_invited =
+            traffic.is_scouting && traffic.was_wait_stated && !call.history.is_to_blame;
+        if !context.store_decides && !is_invited {
             // A pace that is a little too fast can refuse one call again and again, so such a call tries after a longer gap.
             let gap = estimate.gap() * (1 + u32::from(call.history.is_to_blame));
             let slot = self.next_slot(gap, traffic, context);

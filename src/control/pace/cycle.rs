@@ -130,6 +130,13 @@ impl Cycles {
         }
     }
 
+    /// A long cycle under a pace that has ended shows only that pace, and would bring it back.
+    pub fn on_pace_ended(&mut self, now: Time) {
+        if self.began.is_some_and(|began| now - began > MAX_IDLE) {
+            *self = Cycles::default();
+        }
+    }
+
     pub fn on_idle(&mut self, idle: Duration) {
         self.began = self
             .began

@@ -103,7 +103,13 @@ impl PaceFinder {
     /// Returns the least time between the previous departure and this call's.
     pub fn on_send(&mut self, traffic: Traffic, context: Context<'_>) -> Duration {
         let now = context.now;
-        self.estimate.take_if(|estimate| estimate.has_ended(now));
+        if self
+            .estimate
+            .take_if(|estimate| estimate.has_ended(now))
+            .is_some()
+        {
+            self.cycles.on_pace_ended(now);
+        }
         let gap = self.gap(now);
         let slot = self.next_slot(gap, traffic, context);
         if traffic.in_flight == 0 {

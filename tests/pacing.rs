@@ -69,7 +69,7 @@ fn an_unstated_limit_is_discovered() {
 #[test]
 fn random_refusals_and_idle_hours_do_not_collapse_the_pace() {
     check(grids::idle_hour(), 37, Bounds(1.15, 1.05, 1.31));
-    check(grids::random_refusals(), 37, Bounds(8.0, 1.08, 1.4));
+    check(grids::random_refusals(), 37, Bounds(8.0, 1.14, 1.4));
     check(grids::only_random_refusals(), 3, Bounds(2.2, 1.05, 1.3));
 }
 

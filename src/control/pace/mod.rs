@@ -180,7 +180,8 @@ impl PaceFinder {
         match &mut self.estimate {
             Some(estimate) if self.belief <= 0 => estimate.on_chance(),
             Some(estimate) => {
-                if !estimate.on_limit(cycle, now) {
+                let has_helped = estimate.on_limit(cycle, now);
+                if !has_helped {
                     (self.estimate, self.belief) = (None, -1);
                 }
             }

@@ -110,6 +110,9 @@ impl Falls {
         let calm_until = count.reset.map_or(Time::NEVER, |reset| reset.earliest);
         // The count of a call that left after this one may include a refill that this one has not seen.
         let without_refill = |low: &Low| {
+            if low.departed <= count.departed {
+                return low.remaining;
+            }
             let windows = (low.departed - count.departed).div_duration_f64(count.window);
             low.remaining
                 .saturating_sub((count.size as f64 * windows).round() as i64)

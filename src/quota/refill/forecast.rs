@@ -128,6 +128,10 @@ impl Forecasts {
         }
     }
 
+    pub fn is_pending(&self) -> bool {
+        self.pending.is_some()
+    }
+
     pub fn discard(&mut self, seq: u64) {
         self.pending.take_if(|forecast| forecast.seq == seq);
     }

@@ -137,7 +137,7 @@ impl Refill {
         if self.window.is_outdated(most, seen.context.now) {
             (self.window, self.forecasts) = Default::default();
         }
-        let untested_before = self.window.untested();
+        let untested_before = self.forecasts.is_pending().then(|| self.window.untested());
         self.window
             .on_reset(reset.earliest - departed, most, seen.context.now);
         if let Some((limit, remaining)) = quota.limit.zip(quota.remaining) {
@@ -148,7 +148,7 @@ impl Refill {
                 self.window.on_low();
             }
         }
-        if self.window.untested() != untested_before {
+        if untested_before.is_some_and(|before| before != self.window.untested()) {
             self.forecasts.discard_tight();
         }
     }

@@ -64,6 +64,7 @@ impl Window {
     }
 
     /// The best length that is proved.
+    #[inline]
     pub fn length(&self) -> Option<Duration> {
         match self.bound() {
             Some(bound) if self.proof.is_complete => Some(self.tight.min(bound)),

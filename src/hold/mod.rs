@@ -276,6 +276,17 @@ impl Hold {
         permit.seq < self.began.seq || permit.admitted < self.began.at
     }
 
+    /// Under a tight limit only scouts are accepted, and any call that follows one is refused.
+    fn had_a_chance(&self, permit: &Permit) -> bool {
+        self.is_scout(permit) || self.accepts_more_than_scouts
+    }
+
+    /// Whether the call had no chance, and nothing spoke against its route when it left.
+    pub fn was_crowded_out(&self, permit: &Permit) -> bool {
+        let suspect = self.suspect(permit.route);
+        !self.had_a_chance(permit) && suspect.is_none_or(|suspect| suspect.since > permit.seq)
+    }
+
     /// `is_explained` if an empty quota or an outage would have refused any call.
     pub fn blame(&self, permit: &Permit, history: History, is_explained: bool) -> Blame {
         let were_others_accepted = self.accepted_through > history.last_seq;
@@ -283,9 +294,7 @@ impl Hold {
         let is_alone =
             self.last_fresh_refusal <= history.last_seq || self.refuses_only(permit.route);
         let is_proved = history.is_to_blame || history.refusals >= 2 && were_others_accepted;
-        // Under a tight limit only scouts are accepted, and any call that follows one is refused.
-        let had_a_chance = self.is_scout(permit) || self.accepts_more_than_scouts;
-        if is_proved && is_alone && had_a_chance && !is_explained {
+        if is_proved && is_alone && self.had_a_chance(permit) && !is_explained {
             Blame::Own
         } else if self.left_before_hold(permit) {
             Blame::SameBurst

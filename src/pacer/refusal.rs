@@ -33,6 +33,8 @@ pub(crate) enum Excuse {
     Outage,
     /// A stated count explains the refusal, and the call went only to find out whether that still holds.
     EmptyQuota,
+    /// It is a retry that followed a scout, at a host that may accept nothing but scouts.
+    TightLimit,
 }
 
 /// A refused attempt.
@@ -95,6 +97,10 @@ impl ScopeState {
         }
 
         let is_explained = shortage.explains_refusal() || answer.kind == AnswerKind::Unavailable;
+        let is_retry = (1..GIVE_UP_REFUSALS).contains(&call.history.refusals);
+        if is_retry && !is_explained && self.hold.was_crowded_out(permit) {
+            refusal.excuse = refusal.excuse.or(Some(Excuse::TightLimit));
+        }
         let blame = self.hold.blame(permit, call.history, is_explained);
         self.on_end(
             permit,

@@ -118,7 +118,7 @@ impl Attempts {
         // Where the user has set the number of attempts, every refusal uses one.
         let is_excused = policy.max_attempts.is_none()
             && match setback.refusal.excuse {
-                Some(Excuse::EmptyQuota) => true,
+                Some(Excuse::EmptyQuota | Excuse::TightLimit) => true,
                 Some(Excuse::Outage) => self.upstreams.upstream().admission.is_patient(),
                 None => false,
             };

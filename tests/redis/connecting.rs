@@ -155,7 +155,9 @@ pub async fn the_documented_acl_is_enough_with_a_database() {
 pub async fn the_documented_acl_is_enough_while_a_slot_moves() {
     let (nodes, (url, _)) = (Redis::cluster(), Arrivals::serve().await);
     let logins = nodes.each_ref().map(with_documented_user);
-    let worker = peer_of(RedisStore::connect(&logins[0]).await.unwrap(), strict());
+    // Following a slot takes several round trips, which on a busy machine must not count as an outage.
+    let store = RedisStore::connect(&logins[0]).await.unwrap();
+    let worker = peer_of(store.timeout(Duration::from_secs(5)), strict());
     assert_eq!(calls_allowed(&worker, &url, 10).await, 10);
 
     let key = format!("tower-pace:{{{}}}", url.trim_start_matches("http://"));

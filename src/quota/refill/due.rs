@@ -131,7 +131,7 @@ impl Refill {
             // Our log knows more closely than a rounded reset when our own spending is given back.
             back = back.min(has_room.max(reset.earliest));
         }
-        if terms.limit == Some(1) && self.tight_window(terms) == Some(SHORTEST) {
+        if self.may_be_one_a_second(terms) {
             // A quota of one call has no unit to spare for a test. Where rounding would halve its speed, a scout takes the risk.
             back = back.min(after(SHORTEST).max(reset.earliest));
         }

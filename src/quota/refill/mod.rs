@@ -102,6 +102,11 @@ impl Refill {
         self.window.untested().filter(|_| terms.window.is_none())
     }
 
+    /// Whether the quota is of one call, and a window of a second is possible but untested.
+    fn may_be_one_a_second(&self, terms: &Terms) -> bool {
+        terms.limit == Some(1) && self.tight_window(terms) == Some(SHORTEST)
+    }
+
     /// A call is about to be charged near the end of the credit, where its answer can test the log.
     pub fn on_send(&mut self, seq: u64, books: Books<'_>) {
         let terms = books.terms;
@@ -201,7 +206,7 @@ impl Refill {
         } else if charge.is_for_scout() {
             self.forecasts.on_refused();
             self.rate.on_refused(is_bare);
-            if terms.limit == Some(1) && self.tight_window(terms) == Some(SHORTEST) {
+            if self.may_be_one_a_second(terms) {
                 self.window.on_miss();
             }
         }
